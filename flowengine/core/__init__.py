@@ -1,0 +1,1 @@
+"""Steps, flows and the one runner. Imports nothing else of ours."""

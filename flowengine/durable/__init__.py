@@ -1,0 +1,1 @@
+"""Runs that survive crashes and long waits."""
