@@ -1,0 +1,343 @@
+"""One run's saved state: named cells in memory, rows in the store. docs/values.md has the format."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from flowengine.core.errors import CannotResume, UnsavableValue
+from flowengine.durable.codec import DEFAULT_LIMITS, dumps
+from flowengine.durable.codec.catalog import shapes
+from flowengine.durable.codec.graph import HOLE, Record, reachable
+from flowengine.durable.codec.reader import Reader
+from flowengine.durable.codec.shapes import Refusal
+from flowengine.durable.codec.wire import ATOMS, VERSION, damaged, seal, unseal
+from flowengine.durable.codec.writer import SHORT, Limits, too_large, unsavable
+from flowengine.durable.heap_groups import Cell, Group, read_chain
+from flowengine.durable.heap_planner import CellRefusal, Planner
+
+_all_atoms = ATOMS.issuperset
+
+
+class Loan:
+    """The saved objects that a step can reach without going through a cell."""
+
+    __slots__ = ("objects",)
+
+    def __init__(self, objects: dict[int, object]) -> None:
+        self.objects = objects
+
+
+class Plan:
+    """A change to a heap. It holds only until another plan is applied."""
+
+    __slots__ = ("_cells", "_heap", "_mutated", "_planner", "_serial", "_size", "rows")
+
+    rows: dict[str, bytes | None]
+    """Rows to put; None deletes."""
+    _heap: "Heap"
+    _cells: dict[str, Cell | None]
+    _planner: Planner | None
+    _mutated: set[int] | None
+    _serial: int
+    _size: int
+
+    @property
+    def changed(self) -> Set[str]:
+        """The cells whose saved form this plan changes. Ask before `apply`.
+
+        Use `in` or `changed.isdisjoint(names)`: listing them looks at every cell that shares with one.
+        """
+        planner = self._planner
+        if planner is None:
+            return self._cells.keys()
+        return _Changed(self, planner.changed.union(self._cells))
+
+    def disturbs(self, loan: Loan | None) -> bool:
+        """Whether this plan saves a change to an object of that loan. Ask before `apply`."""
+        return loan is not None and not loan.objects.keys().isdisjoint(self._mutated_objects())
+
+    def _mutated_objects(self) -> set[int]:
+        if self._mutated is None:
+            self._mutated = self._planner.mutated() if self._planner and self.rows else set()
+        return self._mutated
+
+
+class _Changed(Set[str]):
+    """Worked out name by name, since a group may have far more cells than the caller cares about."""
+
+    def __init__(self, plan: Plan, assigned: set[str]) -> None:
+        self._plan = plan
+        self._assigned = assigned
+
+    @classmethod
+    def _from_iterable(cls, names: Iterable[Any]) -> set[Any]:
+        return set(names)
+
+    def __contains__(self, name: Any) -> bool:
+        if name in self._assigned:
+            return True
+        heap = self._plan._heap
+        cell = heap._cells.get(name)
+        if not cell or not cell[2] or not (mutated := self._plan._mutated_objects()):
+            return False
+        nodes = heap._homes[cell[2]].nodes
+        return not nodes.keys().isdisjoint(mutated) and not mutated.isdisjoint(
+            reachable([cell[2]], lambda key: nodes[key][1])
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._assigned
+        homes = self._plan._heap._homes
+        for group in {homes[key] for key in self._plan._mutated_objects() if key in homes}:
+            yield from (name for name in group.cells if name not in self._assigned and name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return bool(self._plan.rows)
+
+
+class Heap:
+    """Remembers what is saved, so that a checkpoint writes only what changed. Not thread-safe."""
+
+    __slots__ = ("_cells", "_homes", "_limits", "_serial", "size")
+
+    def __init__(self, limits: Limits = DEFAULT_LIMITS) -> None:
+        self._limits = limits
+        self._cells: dict[str, Cell] = {}
+        self._homes: dict[int, Group] = {}
+        """The group of each saved object, by `id`."""
+        self._serial = 0
+        """The last number given to a cell or a group."""
+        self.size = 0
+        """The bytes in all rows."""
+
+    @classmethod
+    def load(
+        cls, rows: Mapping[str, bytes], limits: Limits = DEFAULT_LIMITS, lenient: bool = False
+    ) -> tuple["Heap", dict[str, Any]]:
+        """Gives the heap and its cells' values, oldest cell first. Raises only `CannotResume`."""
+        heap = cls(limits)
+        reader = Reader(lenient)
+        found: list[tuple[int, str, Any]] = []
+        chains: dict[str, dict[int, list[Any]]] = {}
+        try:
+            for key, row in rows.items():
+                document = unseal(row)
+                heap.size += len(row)
+                if "." in key:
+                    serial, _, position = key.partition(".")
+                    chains.setdefault(serial, {})[int(position)] = document
+                    continue
+                name, value = document[1], document[2]
+                heap._cells[name] = (key, row, 0)
+                if len(document) > 3:
+                    value, records, objects = reader.document(document[2:])
+                    group = Group({}, {}, [key], len(row))
+                    heap._cells[name] = group.cells[name] = (
+                        key,
+                        row,
+                        heap._adopt(group, records, objects)[0],
+                    )
+                elif type(value) is list:
+                    value = reader.value(value)
+                found.append((int(key), name, value))
+            for serial, segments in chains.items():
+                keys = [f"{serial}.{position}" for position in range(len(segments))]
+                group = Group({}, {}, keys, sum(len(rows[key]) for key in keys))
+                found += heap._load_chain(group, segments, reader)
+            if len(found) != len(heap._cells):
+                raise CannotResume("Saved data is damaged: two rows hold the same cell.")
+            found.sort()
+            heap._serial = max(heap._serial, found[-1][0]) if found else heap._serial
+            return heap, {name: value for _, name, value in found}
+        except Exception as error:
+            raise damaged(error)  # noqa: B904
+
+    def _load_chain(
+        self, group: Group, segments: Mapping[int, list[Any]], reader: Reader
+    ) -> list[tuple[int, str, Any]]:
+        cells, records, group.next_number = read_chain(segments)
+        objects = reader.objects(records)
+        ids = self._adopt(group, records, objects)
+        group.numbers = {key: number for number, key in ids.items()}
+        group.cells = {name: (str(serial), None, ids[root]) for name, (serial, root) in cells.items()}
+        group.doubt = group.size  # Unknown, and measuring it once costs less than this load did.
+        self._cells.update(group.cells)
+        self._serial = max(self._serial, int(group.serial))
+        return [(serial, name, objects[root]) for name, (serial, root) in cells.items()]
+
+    def _adopt(
+        self, group: Group, records: Mapping[int, Record], objects: Mapping[int, Any]
+    ) -> dict[int, int]:
+        """Notes loaded objects as saved, and gives the `id` for each number."""
+        homes = self._homes
+        held = {}
+        for number, value in objects.items():
+            # A from_data may give one object for two records. A new atom keeps the second one's place.
+            held[number] = value = number + 0.5 if id(value) in homes else value
+            homes[id(value)] = group
+        ids = {number: id(value) for number, value in held.items()}
+        for number, (body, links) in records.items():
+            group.nodes[ids[number]] = (body, tuple(map(ids.__getitem__, links)), held[number])
+        return ids
+
+    def plan(
+        self,
+        touched: Mapping[str, object],
+        removed: Iterable[str] = (),
+        loans: Iterable[Loan | None] = (),
+        describe: Callable[[str], str] = str,
+    ) -> Plan:
+        """Works out the rows that save these cells and whatever changed in the loans. Changes nothing.
+
+        A name that is both removed and touched becomes the newest cell. Raises `UnsavableValue`, with the
+        name as its `cell`; and RuntimeError if another thread changes a container as it is read.
+        """
+        lent = loans and [key for loan in loans if loan for key in loan.objects if key in self._homes]
+        removed = removed and dict.fromkeys(removed)
+        try:
+            plan = self._plan(touched, removed, lent, False)
+            if plan._size > self._limits.max_bytes and plan._size > self.size:
+                plan = self._plan(touched, removed, lent, True)
+                if plan._size > self._limits.max_bytes and plan._size > self.size:
+                    raise CellRefusal(self._largest(plan, touched), too_large(self._limits))
+        except CellRefusal as refused:
+            name, refusal = refused.args
+            error = unsavable(describe(name), refusal)
+            error.cell = name
+            raise error from refusal.__cause__
+        return plan
+
+    def _plan(self, touched: Mapping[str, Any], removed: Any, lent: Any, compact: bool) -> Plan:
+        saved = self._cells
+        plan = Plan()
+        rows: dict[str, bytes | None] = {}
+        cells: dict[str, Cell | None] = {}
+        planner = Planner(self._limits, saved, self._homes) if lent else None
+        serial, size = self._serial, self.size
+        for name in removed:
+            if old := saved.get(name):
+                cells[name] = None
+                if old[2]:
+                    planner = planner or Planner(self._limits, saved, self._homes)
+                    planner.leave(name)
+                else:
+                    rows[old[0]] = None
+                    size -= len(old[1])  # type: ignore[arg-type]
+        for name, term in touched.items():
+            old = None if name in cells else saved.get(name)
+            if old:
+                key = old[0]
+            else:
+                serial += 1
+                key = str(serial)
+            cls = type(term)
+            if cls is tuple and len(term) <= SHORT and _all_atoms(map(type, term)):
+                term = ("tuple", term)
+            elif cls not in ATOMS:
+                planner = planner or Planner(self._limits, saved, self._homes)
+                try:
+                    value, term = term, planner.read(name, term)
+                except Refusal as refusal:
+                    raise CellRefusal(name, refusal) from None
+                if term is HOLE:
+                    planner.place(name, key, value)
+                    if old and not old[2]:
+                        rows[key] = None
+                        size -= len(old[1])  # type: ignore[arg-type]
+                    continue
+            row = seal([VERSION, name, term])
+            if old:
+                if old[2]:
+                    planner = planner or Planner(self._limits, saved, self._homes)
+                    planner.leave(name)
+                elif old[1] == row:
+                    continue
+                else:
+                    size -= len(old[1])  # type: ignore[arg-type]
+            size += len(row)
+            rows[key] = row
+            cells[name] = (key, row, 0)
+        if planner:
+            serials = count(serial + 1)
+            planner.finish(lent, lambda: str(next(serials)), compact)
+            serial = next(serials) - 1
+            size += planner.growth
+            # A cell that turns from plain to objects, or back, has its row put by one and deleted by the other.
+            for key, put in planner.rows.items():
+                if put is not None or key not in rows:
+                    rows[key] = put
+        plan.rows = rows
+        plan._heap = self
+        plan._cells = cells
+        plan._planner = planner
+        plan._mutated = None
+        plan._serial = serial
+        plan._size = size
+        return plan
+
+    def _largest(self, plan: Plan, touched: Mapping[str, object]) -> str:
+        """The cell to blame for a plan that is too large."""
+
+        def size(name: str) -> int:
+            try:
+                return len(dumps(touched.get(name), name, self._limits))
+            except UnsavableValue:
+                return self._limits.max_bytes
+
+        changed = plan.changed
+        return max([name for name in touched if name in changed] or [next(iter(changed))], key=size)
+
+    def apply(self, plan: Plan) -> None:
+        """Takes the plan's rows as saved."""
+        cells = self._cells
+        for name, cell in plan._cells.items():
+            if cell:
+                cells[name] = cell
+            else:
+                del cells[name]
+        self._serial = plan._serial
+        self.size = plan._size
+        if planner := plan._planner:
+            homes = self._homes
+            cells.update(planner.cells)
+            for group in planner.dropped:
+                for key in group.nodes:
+                    del homes[key]
+            for group in planner.added:
+                for key in group.nodes:
+                    homes[key] = group
+            for segment in planner.segments:
+                segment.append()
+                homes.update(dict.fromkeys(segment.numbers, segment.group))
+
+    def lend(self, objects: Iterable[object]) -> Loan | None:
+        """Finds the saved objects that these lead to, through whatever could be saved. None if there are none.
+
+        It takes time in proportion to all that it can reach, saved or not.
+        """
+        homes = self._homes
+        if not homes:
+            return None
+        seen: dict[int, object] = {}
+        level = list(objects)
+        while level:
+            parents, data = [], []
+            for value in level:
+                cls = type(value)
+                if cls in ATOMS or id(value) in seen or (shape := shapes[cls]) is None or shape.inline:
+                    continue
+                seen[id(value)] = value
+                if shape.kind == "custom":
+                    with suppress(Exception):
+                        data += shape.split(value)
+                elif gc.is_tracked(value):  # An untracked container holds only atoms.
+                    parents.append(value)
+            # The collector lists what objects hold in one step, whatever other threads are doing.
+            level = gc.get_referents(*parents) + data
+        found = {key: value for key, value in seen.items() if key in homes}
+        return Loan(found) if found else None
