@@ -1,0 +1,127 @@
+"""Calls user code where it belongs: here, on a thread or on the loop, and under its timeout."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from flowengine.core.context import ContextView
+from flowengine.core.errors import StepTimeout
+from flowengine.core.logs import log_error
+from flowengine.core.runtime import Job
+from flowengine.core.scope import Parked, Scope, Stopped
+from flowengine.core.spec import code_flags
+from flowengine.core.visit import CURRENT, Visit
+
+if TYPE_CHECKING:
+    from flowengine.core.frame import Frame
+
+NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, bytes, tuple, list, dict})
+
+
+def is_awaitable(value: object) -> bool:
+    """`inspect.isawaitable`, quick for the usual results."""
+    return type(value) not in NEVER_AWAITABLE and inspect.isawaitable(value)
+
+
+async def call_step(visit: Visit, subject: object) -> Any:
+    """Runs one attempt's code when it needs a thread or a timeout. `subject` is the code's argument."""
+    spec, scope = visit._spec, visit._scope
+    if spec.options.timeout is None and scope.deadline is None:
+        return await _call(scope, spec.call, (subject,), threaded=True)
+    if scope.run.journal is None:
+        visit.context = ContextView(visit.context)
+
+    async def attempt(timed: Scope) -> Any:
+        visit._scope = timed
+        try:
+            result = await _call(timed, spec.call, (subject,), threaded=not spec.is_async)
+            await await_report(visit)
+            return result
+        finally:
+            visit._given_up = timed.timed_out
+            visit._scope = scope
+
+    return await _timed(visit, spec.options.timeout, attempt)
+
+
+async def await_report(visit: Visit) -> None:
+    """If the step deferred, waits for its report."""
+    if visit._deferred is not None and not await visit._scope.wait(visit._deferred):
+        raise Stopped
+
+
+async def call_for_frame(frame: "Frame", fn: Callable[..., Any], args: tuple[Any, ...], inline: bool) -> Any:
+    """See `Frame.call`."""
+    scope = frame._scope
+    journal = scope.run.journal
+    if scope.on_loop and monotonic() > scope.runtime.next_breath:
+        await scope.runtime.breathe(scope)
+    if journal is not None and journal.staged:
+        await journal.flush(frame)
+    CURRENT.set(frame)
+    blocks = not inline and (scope.on_loop or scope.deadline is not None) and not _is_async(fn)
+    if scope.cancelled:
+        with scope.shield() as shield:
+            threaded = blocks and scope.on_loop
+            return await scope.runtime.within(shield, scope, _call(shield, fn, args, threaded))
+    if scope.deadline is not None and scope.run.now() < scope.deadline:
+        return await _timed(frame, None, lambda timed: _call(timed, fn, args, blocks))
+    return await _call(scope, fn, args, blocks)
+
+
+async def call_handlers(
+    handlers: tuple[Callable[[Any], object], ...], argument: object, scope: Scope
+) -> None:
+    """Tells each handler, even in a cancelled run. One that raises is logged and changes nothing."""
+    for handler in handlers:
+        try:
+            answer = handler(argument)
+            if answer is not None and is_awaitable(answer):
+                await scope.runtime.resolve_shielded(answer, scope)  # type: ignore[arg-type]
+        except Exception as error:
+            log_error(f"event handler {handler!r} raised", error)
+        except Stopped:
+            pass
+        except (GeneratorExit, Parked):
+            raise
+        except BaseException as interruption:
+            scope.run.interrupt(interruption)
+
+
+def timeout_error(visit: Visit) -> StepTimeout:
+    """For a visit that outlasted its own `timeout`."""
+    return StepTimeout(f"step {visit.step_name!r} timed out after {visit._spec.options.timeout:g} s")
+
+
+def _is_async(fn: object) -> bool:
+    return code_flags(fn) & inspect.CO_COROUTINE != 0
+
+
+async def _call(scope: Scope, fn: Callable[..., Any], args: tuple[Any, ...], threaded: bool) -> Any:
+    result = await scope.runtime.in_thread(Job(fn, *args), scope) if threaded else fn(*args)
+    return await scope.runtime.resolve(result, scope) if is_awaitable(result) else result
+
+
+async def _timed(
+    visit: Visit, timeout: float | None, work: Callable[[Scope], Coroutine[Any, Any, Any]]
+) -> Any:
+    """Runs work until its own timeout or the enclosing deadline, whichever is first."""
+    scope = visit._scope
+    remaining = None if scope.deadline is None else scope.deadline - scope.run.now()
+    own = timeout is not None and (remaining is None or timeout < remaining)
+    with scope.nested() as timed:
+        timed.timer = monotonic() + ((timeout if own else remaining) or 0)
+        try:
+            result = await scope.runtime.within(timed, scope, work(timed))
+            if not timed.timed_out:
+                return result
+        except (Exception, Stopped):
+            if not timed.timed_out:
+                raise
+    visit._given_up = True
+    if own and not scope.cancelled:
+        raise timeout_error(visit)
+    if not own:
+        scope.miss_deadline()
+    raise Stopped

@@ -1,0 +1,40 @@
+"""Time as users give it. Inside the engine a moment is seconds since the epoch, to the microsecond."""
+
+import math
+from datetime import datetime, timedelta
+from typing import Protocol
+
+from flowengine.core.errors import DefinitionError
+
+Duration = float | timedelta
+
+
+class Clock(Protocol):
+    """A source of time. One that also has `advance(**timedelta_kwargs)` is treated as a fake clock."""
+
+    def now(self) -> datetime:
+        """The current time, with its zone."""
+
+
+def to_seconds(duration: object, what: str) -> float:
+    """Checks a duration. `what` starts the error message."""
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise DefinitionError(f"{what} must be seconds or a timedelta, not {duration!r}")
+    if not 0 <= seconds < math.inf:
+        raise DefinitionError(f"{what} must be finite and not negative, but is {duration!r}")
+    return float(seconds)
+
+
+def to_timestamp(moment: object, what: str) -> float:
+    """Checks a moment. `what` starts the error message."""
+    if not isinstance(moment, datetime):
+        raise DefinitionError(f"{what} must be a datetime with a time zone, not {moment!r}")
+    if moment.utcoffset() is None:
+        raise DefinitionError(f"{what} is the naive datetime {moment}; give it a zone, such as tzinfo=UTC")
+    return moment.timestamp()
+
+
+def later(moment: float, seconds: float) -> float:
+    """Rounds as `datetime` does, so that a fake clock advanced by the same amount is exactly on time."""
+    return round(moment + seconds, 6)

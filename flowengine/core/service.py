@@ -1,0 +1,343 @@
+"""Flows, and running them in memory."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from contextvars import copy_context
+from threading import Event as ThreadEvent
+from threading import Lock, RLock, Thread
+from typing import Any, Protocol, Unpack
+
+from flowengine.core.calling import call_handlers
+from flowengine.core.clock import Clock, Duration, to_seconds
+from flowengine.core.composite import Composite
+from flowengine.core.context import FlowContext
+from flowengine.core.errors import DefinitionError, FlowBusy, FlowError
+from flowengine.core.events import Audience, Event, FlowEvents
+from flowengine.core.frame import Frame
+from flowengine.core.lazy import lazy
+from flowengine.core.options import Options, StepOptions
+from flowengine.core.outline import Outline
+from flowengine.core.result import FlowResult, Key
+from flowengine.core.run import Run
+from flowengine.core.runtime import Runtime, SyncRuntime
+from flowengine.core.spec import Spec
+from flowengine.core.state import CANCEL, IDLE, RUNNING, WAITING, ExecuteState
+from flowengine.core.step import FlowStepBase
+from flowengine.core.step_list import StepList, Walk, refuse_cycle
+from flowengine.core.waits import checked_topic
+
+_beginning = Lock()
+_composing = RLock()
+
+
+class FlowRun:
+    """A run in memory. Every method works from any thread."""
+
+    def __init__(self, run: Run) -> None:
+        self.id = run.id
+        self._run: Run | None = run
+        self._latest = run.latest
+        self._state = RUNNING
+        self._result: FlowResult | None = None
+        self._over = False
+        self._waiters: list[ThreadEvent] = []
+        self._thread: Thread | None = None
+
+    def __repr__(self) -> str:
+        return f"<FlowRun {self.id} {self.state.name}>"
+
+    @property
+    def state(self) -> ExecuteState:
+        """`RUNNING`, `WAITING` while every branch waits, then the final state."""
+        run = self._run
+        return WAITING if run is not None and "room" in run.__dict__ and run.room.idle else self._state
+
+    def wait(self, timeout: Duration | None = None) -> FlowResult:
+        """Waits until the run has ended and its handlers have returned. Raises `TimeoutError`."""
+        ended = ThreadEvent()
+        self._waiters.append(ended)
+        try:
+            if not self._over and not ended.wait(None if timeout is None else to_seconds(timeout, "timeout")):
+                raise TimeoutError(f"run {self.id} is still {self.state.name}")
+        finally:
+            self._waiters.remove(ended)
+        if self._thread is not None:
+            self._thread.join()
+        if self._result is None:
+            raise FlowError(f"run {self.id} was cut off before it had a result")
+        return self._result
+
+    def cancel(self) -> None:
+        """Asks the run to stop and undo. Does nothing once it has ended."""
+        run = self._run
+        if run is not None:
+            run.cancel()
+
+    def signal(self, topic: str, payload: Any = None) -> None:
+        """Sends a signal, which is kept until a wait takes it."""
+        run = self._run
+        checked_topic(topic, "a signal's topic")
+        if run is not None:
+            run.room.post(topic, payload)
+
+    def _supersede(self) -> None:
+        self._latest[0] = False
+        run = self._run
+        if run is not None:
+            run.is_latest = False
+
+    async def _drive(self, runtime: Runtime) -> FlowResult:
+        run = self._run
+        assert run is not None
+        try:
+            result = self._result = run.result(await run.advance(runtime))
+            self._state, self._run = result.state, None
+            if result.failures or run.audience.events:
+                await run.announce(result, runtime)
+        finally:
+            if self._run is not None:
+                self._state, self._run = CANCEL, None
+            run.dismantle()
+            self._over = True
+            for ended in tuple(self._waiters):
+                ended.set()
+        if run.interruption is not None:
+            raise run.interruption
+        return result
+
+    def _execute(self) -> FlowResult:
+        runtime = SyncRuntime()
+        return runtime.drive(self._drive(runtime))
+
+
+class FlowService(Composite, FlowEvents):
+    """A flow: write `create_steps`. It may stand wherever a step may, and then shares that run's context."""
+
+    step_kind = "flow"
+    _flow_own_members = frozenset({"context"})
+    _flow_latest: FlowRun | None = None
+    _flow_own: FlowRun | None = None
+
+    def __init__(self, name: str | None = None, **options: Unpack[StepOptions]) -> None:
+        super().__init__(name, **options)
+
+    @abstractmethod
+    def create_steps(self) -> Iterable[FlowStepBase]:
+        """Gives the steps. Called once, when they are first needed."""
+
+    @property
+    def name(self) -> str:
+        """The flow's name, by which an `Engine` knows it."""
+        return self.step_name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.step_name = name
+
+    @property
+    def steps(self) -> tuple[FlowStepBase, ...]:
+        """The steps, in order."""
+        return tuple(self._flow_steps().steps)
+
+    @lazy
+    def context(self) -> FlowContext:  # type: ignore[override]
+        """The context of the flow's own run."""
+        return FlowContext()
+
+    @property
+    def state(self) -> ExecuteState:
+        """The state of the latest run."""
+        latest, state, _ = self._flow_spec.mark
+        run = self._flow_latest
+        if run is not None and (latest is run._latest or not latest[0] or run._run is not None):
+            return run.state
+        return state if latest[0] else IDLE
+
+    def execute(self, data: Mapping[Any, Any] | None = None, *, clock: Clock | None = None) -> FlowResult:
+        """Runs the flow on this thread.
+
+        With `data`, it is an independent run on a shallow copy. Without, it is the flow's own run, on
+        `context`; there is one of those at a time (`FlowBusy`).
+        """
+        return self._flow_begin(data, clock, reachable=data is None)._execute()
+
+    async def execute_async(
+        self, data: Mapping[Any, Any] | None = None, *, clock: Clock | None = None
+    ) -> FlowResult:
+        """`execute` on asyncio or trio. Sync steps run on worker threads unless they are `inline`."""
+        runtime = _current_runtime()
+        return await self._flow_begin(data, clock)._drive(runtime)
+
+    def start(self, data: Mapping[Any, Any] | None = None, *, clock: Clock | None = None) -> FlowRun:
+        """`execute` on a background thread, which does not keep the process alive."""
+        run = self._flow_begin(data, clock)
+        run._thread = Thread(
+            target=copy_context().run, args=(run._execute,), name="flowengine run", daemon=True
+        )
+        run._thread.start()
+        return run
+
+    def wait_for_complete(self, timeout: Duration | None = None) -> FlowResult:
+        """Waits for the flow's own run. Raises `TimeoutError`."""
+        if self._flow_own is None:
+            raise FlowError(
+                f"flow {self.name!r} has no run of its own to wait for; call start() with no data"
+            )
+        return self._flow_own.wait(timeout)
+
+    def cancel(self) -> None:
+        """Cancels the flow's own run, if it is going."""
+        if self._flow_own is not None:
+            self._flow_own.cancel()
+
+    def signal(self, topic: str, payload: Any = None) -> None:
+        """Signals the flow's own run: the one that is going, or else the next."""
+        checked_topic(topic, "a signal's topic")
+        with _beginning:
+            own, latest = self._flow_own, self._flow_latest
+            if own is not None and own._run is not None:
+                own.signal(topic, payload)
+            elif latest is not None and latest._run is not None:
+                raise FlowError(
+                    f"flow {self.name!r} is running with its own data; signal the run that start(data) gives"
+                )
+            else:
+                self.__dict__.setdefault("_flow_early", []).append((topic, payload))
+
+    def starting_data(self, data: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        """What an `Engine` stores as a new run's context. A kind of flow that carries arguments adds them."""
+        return data
+
+    async def drive(self, frame: Frame) -> Any:
+        early = await Walk(self._flow_steps(), frame, apart=False).run()
+        if early is not None and not early.finishes:
+            frame.adopt(early)
+        return frame.position
+
+    def child(self, key: Key, memo: Any) -> FlowStepBase:
+        return self._flow_steps().named(key)
+
+    def check(self, frame: Frame) -> None:
+        Walk(self._flow_steps(), frame, apart=False).check()
+
+    def repair(self, frame: Frame, from_step: str | None, values: Mapping[str, Any]) -> bool:
+        return Walk(self._flow_steps(), frame, apart=False).repair(from_step, values)
+
+    def outline(self) -> Outline:
+        return super().outline()._replace(children=tuple(step.outline() for step in self.steps))
+
+    @lazy
+    def _flow_audience(self) -> Audience:
+        return Audience()
+
+    def _flow_event(self, name: str) -> Event[Any]:
+        return super()._flow_event(name) if name == "execute_complete" else self._flow_audience.event(name)
+
+    def _flow_describe(self, name: str, options: Options) -> Spec:
+        self._flow_audience  # noqa: B018 - the runner looks for it in __dict__
+        # A subclass may have its own `name`, as a class attribute or a field.
+        return super()._flow_describe(self.__dict__.get("_flow_name") or self.name, options)
+
+    def _flow_steps(self) -> StepList:
+        steps: StepList | None = self.__dict__.get("_flow_list")
+        if steps is not None:
+            return steps
+        with _composing:
+            if "_flow_list" not in self.__dict__:
+                created = self.create_steps()
+                if not isinstance(created, Iterable):
+                    raise DefinitionError(
+                        f"flow {self.name!r}: create_steps must give steps, not {created!r}"
+                    )
+                self.__dict__["_flow_list"] = steps = StepList(self.name, created)
+                try:
+                    refuse_cycle(self, steps.steps)
+                except (DefinitionError, RecursionError) as error:
+                    del self.__dict__["_flow_list"]
+                    if isinstance(error, DefinitionError):
+                        raise
+                    raise DefinitionError(f"flow {self.name!r} contains new flows without end") from None
+            return self._flow_steps()
+
+    def _flow_children(self) -> Iterable[FlowStepBase]:
+        return (*super()._flow_children(), *self._flow_steps().steps)
+
+    def _flow_copied(self) -> None:
+        own = self.__dict__
+        for name in ("_flow_latest", "_flow_own", "_flow_early"):
+            own.pop(name, None)
+        if "_flow_name" in own and type(self).name is not FlowService.name:
+            own["name"] = own["_flow_name"]
+        own["_flow_audience"] = self._flow_audience.copy()
+        own["context"] = FlowContext(self.context)
+        if "_flow_list" in own:
+            own["_flow_list"] = StepList(self.name, own["_flow_list"].steps)
+        super()._flow_copied()
+
+    async def _flow_ended_inside(self, frame: Frame) -> None:
+        handlers = self._flow_audience.handlers("flow_execute_complete")
+        if handlers:
+            run = frame._scope.run
+            if run.journal is not None:
+                await run.journal.flush(frame)
+            result = FlowResult(
+                run.id, frame.state, run.context, frame.result, frame.failures, (), None, self.name
+            )
+            await call_handlers(handlers, result, frame._scope)
+
+    def _flow_begin(
+        self, data: Mapping[Any, Any] | None, clock: Clock | None, reachable: bool = True
+    ) -> FlowRun:
+        if data is not None and type(data) is not dict and not isinstance(data, Mapping):
+            raise DefinitionError(f"flow {self.name!r}: data must be a mapping, not {type(data).__name__}")
+        self._flow_spec  # noqa: B018 - a faulty definition raises here, not inside the run
+        self._flow_steps()
+        run = Run(self, self.context if data is None else FlowContext(data), clock)
+        run.reachable = reachable
+        handle, own = FlowRun(run), self.__dict__
+        with _beginning:
+            if data is None:
+                if self._flow_own is not None and self._flow_own._run is not None:
+                    raise FlowBusy(
+                        f"flow {self.name!r} is already running on its own context; pass data, such as "
+                        "execute({}), for an independent run"
+                    )
+                own["_flow_own"] = handle
+                for topic, payload in own.pop("_flow_early", ()):
+                    handle.signal(topic, payload)
+            if self._flow_latest is not None:
+                self._flow_latest._supersede()
+            own["_flow_latest"] = handle
+        return handle
+
+
+def _current_runtime() -> Runtime:
+    global _current_runtime
+    from flowengine.core.async_runtime import current_runtime  # late: it loads asyncio and anyio
+
+    _current_runtime = current_runtime
+    return current_runtime()
+
+
+class StaticFlowService(FlowService):
+    """A flow of the given steps."""
+
+    def __init__(self, *steps: FlowStepBase, name: str | None = None, **options: Unpack[StepOptions]) -> None:
+        super().__init__(name, **options)
+        self._flow_list = StepList(self.name, steps)
+
+    def create_steps(self) -> Iterable[FlowStepBase]:
+        return self._flow_list.steps
+
+    def add_step(self, step: FlowStepBase) -> None:
+        """Adds a step at the end. Runs already going do not see it."""
+        if isinstance(step, FlowStepBase):
+            refuse_cycle(self, [step])
+        self._flow_list.extend([step])
+
+
+class FlowSource(Protocol):
+    """Something that an `Engine` can register in place of a flow, such as a `@workflow` function."""
+
+    def as_flow(self) -> FlowService:
+        """The flow that takes its arguments from a run's starting data."""

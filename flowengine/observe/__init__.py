@@ -1,0 +1,1 @@
+"""Logs, traces and diagrams. They watch runs through events and change nothing."""
