@@ -140,11 +140,11 @@ class FlowService(Composite, FlowEvents):
         return tuple(self._flow_steps().steps)
 
     @lazy
-    def context(self) -> FlowContext:  # type: ignore[override]
+    def context(self) -> FlowContext:
         """The context of the flow's own run."""
         return FlowContext()
 
-    @property
+    @property  # type: ignore[misc]
     def state(self) -> ExecuteState:
         """The state of the latest run."""
         latest, state, _ = self._flow_spec.mark
