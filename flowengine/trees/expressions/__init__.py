@@ -1,0 +1,132 @@
+"""`Py|` and `C#|` expressions: parsed once, checked, and compiled into plain functions."""
+
+import ast
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from flowengine.trees.expressions.compiler import Facts, Refused, compile_tree
+from flowengine.trees.expressions.csharp_meanings import INTEGER_TYPES
+from flowengine.trees.limits import MAX_EXPRESSION_LENGTH
+from flowengine.trees.problems import describe, suggest
+
+__all__ = ["Expression", "Refused", "Scope", "compile_expression", "is_expression"]
+
+_PREFIX = re.compile(r"Py\||C#(?:<(.*?)>)?\|", re.DOTALL)
+_ASSERTED_TYPES: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(INTEGER_TYPES, lambda value: isinstance(value, int) and not isinstance(value, bool)),
+    **dict.fromkeys(("Double", "Single", "Decimal"), lambda value: _is_number(value)),
+    "Boolean": lambda value: isinstance(value, bool),
+    "String": lambda value: value is None or isinstance(value, str),
+    "Object": lambda _: True,
+}
+
+
+@attrs.define
+class Scope:
+    """The names that an expression sees."""
+
+    UserContext: Any = None
+    TreeInput: Any = None
+    Session: Any = None
+    Cache: Any = None
+    Context: Any = None
+
+
+@attrs.frozen
+class Expression:
+    """`evaluate(scope)` gives the value, or a coroutine if `facts.awaits`."""
+
+    evaluate: Callable[[Scope], Any]
+    facts: Facts
+    asserted_type: str | None
+    _has_type: Callable[[Any], bool]
+
+    def assert_type(self, value: Any) -> Any:
+        """Check a result against the `T` of `C#<T>|`."""
+        if not self._has_type(value):
+            raise TypeError(f"expected {self.asserted_type}, got {describe(value)}")
+        return value
+
+
+def is_expression(text: str) -> bool:
+    return _PREFIX.match(text) is not None
+
+
+def compile_expression(text: str, types: Mapping[str, Any] | None) -> Expression:
+    """Compile a string with its prefix. Raises `Refused`, whose position counts from after the prefix."""
+    prefix = _PREFIX.match(text)
+    assert prefix is not None
+    body = text[prefix.end() :]
+    if len(text) > MAX_EXPRESSION_LENGTH:
+        raise Refused(f"the expression is longer than {MAX_EXPRESSION_LENGTH:,} characters", 0)
+    if not body.strip():
+        raise Refused("the expression is empty", 0, "Write one after the prefix.")
+    if odd := re.search("[\0\ud800-\udfff]", body):
+        raise Refused(f"the character {odd[0]!r} is not allowed", odd.start(), "Remove it.")
+    if text.startswith("Py"):
+        function, facts = _compile_python(body, types)
+    else:
+        function, facts = compile_tree(_parse_csharp(body), types)
+    return Expression(function, facts, prefix[1], _type_test(prefix[1], types))
+
+
+def _compile_python(body: str, types: Mapping[str, Any] | None) -> tuple[Callable[[Scope], Any], Facts]:
+    indent = len(body) - len(body.lstrip())
+    try:
+        with warnings.catch_warnings(action="ignore"):  # "invalid escape sequence" would name no tree
+            tree = ast.parse(body.strip(), mode="eval").body
+    except SyntaxError as error:
+        like_csharp = re.search(r"&&|\|\||!(?!=)|\?", body)
+        advice = (
+            "Python has `and`, `or` and `not`; for C#, write `C#|`."
+            if like_csharp
+            else "Write one expression."
+        )
+        raise Refused(
+            f"Python syntax error: {error.msg}", indent + max((error.offset or 1) - 1, 0), advice
+        ) from None
+    except (MemoryError, RecursionError):
+        raise Refused("the expression is nested too deeply", 0) from None
+    try:
+        return compile_tree(tree, types)
+    except Refused as refusal:
+        # Python counts in bytes.
+        refusal.position = indent + len(body.strip().encode()[: refusal.position].decode(errors="ignore"))
+        raise
+
+
+def _parse_csharp(body: str) -> ast.expr:
+    try:
+        from flowengine.trees.expressions import csharp
+    except ImportError:
+        advice = 'Install flowengine with it: pip install ".[csharp]".'
+        raise Refused("C# expressions need the `csharp` extra", 0, advice) from None
+    return csharp.parse(body)
+
+
+def _type_test(name: str | None, types: Mapping[str, Any] | None) -> Callable[[Any], bool]:
+    if name in _ASSERTED_TYPES:
+        return _ASSERTED_TYPES[name]
+    if name is not None and name.endswith("[]"):
+        return lambda value: value is None or isinstance(value, list | tuple)
+    if name is not None and name.startswith(("Func`", "Action`")):
+        return callable
+    if name is None or "`" in name:
+        return _ASSERTED_TYPES["Object"]
+    registered = (types or {}).get(name)
+    if isinstance(registered, type):
+        return lambda value: value is None or isinstance(value, registered)
+    if types is None and name[:1].isupper():
+        return _ASSERTED_TYPES["Object"]
+    advice = suggest(
+        name, _ASSERTED_TYPES, "Use a .NET name: Boolean, Int32, Int64, Double, String or Object."
+    )
+    raise Refused(f"the prefix names the unknown type {name!r}", 0, advice)
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "as_integer_ratio") and not isinstance(value, bool)

@@ -1,0 +1,395 @@
+"""Turn one tree's data into the model, reporting each field that is wrong and carrying on."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Any, TypeVar
+
+import attrs
+
+from flowengine.trees.conversions import to_bool, to_int, to_number, to_str
+from flowengine.trees.expressions import Expression, Refused, compile_expression, is_expression
+from flowengine.trees.model import (
+    SUBROUTINE,
+    SUMMARY,
+    Action,
+    Node,
+    NodeType,
+    RetryPolicy,
+    RetryType,
+    Selector,
+    Tree,
+)
+from flowengine.trees.problems import Keys, Report, describe
+from flowengine.trees.values import Dynamic, Hole, with_optional_second
+
+T = TypeVar("T")
+
+FIELDS = {
+    "tree": ("Tree", "RootTreeNodeKey", "$schema"),
+    "node": ("Type", "Actions", "ChildSelector", "Timeout", "Properties", "CacheVars"),
+    "selector": ("Child", "ShouldSelect", "Label"),
+    "action": (
+        *("Action", "Input", "Properties", "Timeout", "RetryPolicy"),
+        *("ContinuationOnTimeout", "ContinuationOnRetryExhaustion"),
+    ),
+    "retry policy": ("Type", "MinBackoffMs", "MaxBackoffMs", "MaxRetryCount", "RetryWhen"),
+}
+_BY_LOWER_CASE = {what: {name.lower(): name for name in names} for what, names in FIELDS.items()}
+_FORBIDDEN = {
+    NodeType.Unknown: ("Actions", "Timeout"),
+    NodeType.Selection: ("Actions", "Timeout"),
+    NodeType.Leaf: ("ChildSelector", "Timeout", "CacheVars"),
+}
+_BUILT_IN_INPUTS = {
+    SUMMARY: ("Status", "StatusCode", "Output"),
+    SUBROUTINE: ("TreeName", "TreeInput", "TreeFilePath"),
+}
+_ANY_PREFIX = re.compile(r"[\w#]{1,20}\|")
+_MISTYPED_PREFIX = re.compile(r"\s*(py|c#)\s*\|", re.IGNORECASE)
+_PREFIX_ADVICE = "An expression starts with exactly `Py|` or `C#|`."
+_LONGEST_MS = 100 * 365 * 24 * 3600 * 1000
+
+
+def to_timeout(value: Any) -> int | None:
+    """Milliseconds, or None for no limit."""
+    milliseconds = round(to_number(value))
+    return None if milliseconds == -1 or milliseconds > _LONGEST_MS else milliseconds
+
+
+@attrs.frozen
+class Host:
+    """What the host offers to trees. None means not known, as when a file is validated on its own."""
+
+    actions: Mapping[str, Any] | None = None
+    executors: Mapping[str, Callable[..., Any]] | None = None
+    types: Mapping[str, Any] | None = None
+
+
+class _Fields:
+    """One object of the format. Its field names match in any letter case, and null counts as absent."""
+
+    def __init__(self, data: dict[str, Any], keys: Keys, what: str, report: Report) -> None:
+        self.keys, self._what, self._report = keys, what, report
+        self.values: dict[str, Any] = {}
+        self._written: dict[str, str] = {}
+        for written, value in list(data.items()):
+            name = _BY_LOWER_CASE[what].get(written.lower())
+            if name is None:
+                advice = report.guess(written, FIELDS[what], f"A {what} has {', '.join(FIELDS[what])}.")
+                report.warn((*keys, written), f"unknown field {written!r} is ignored", advice)
+            elif name in self._written:
+                report.refuse((*keys, written), f"the field {name} is repeated", "Remove one.")
+            else:
+                self._written[name] = written
+                if value is not None:
+                    self.values[name] = value
+                if written != name and name not in data:
+                    data[name] = data.pop(written)  # so that a host's rules see one spelling
+
+    def at(self, name: str) -> Keys:
+        return (*self.keys, self._written.get(name, name))
+
+    def require(self, name: str, suggestion: str) -> None:
+        if name not in self.values:
+            self._report.refuse(self.keys, f"the {self._what} has no {name}", suggestion)
+
+    def get(self, name: str, convert: Callable[[Any], T], default: T) -> T:
+        if name not in self.values:
+            return default
+        try:
+            return convert(self.values[name])
+        except (TypeError, ValueError, ArithmeticError) as error:
+            reason, *advice = map(str, error.args)
+            self._report.refuse(self.at(name), reason, advice[0] if advice else f"Correct {name}.")
+            return default
+
+
+def _object(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise TypeError(f"expected an object, got {describe(value)}", "Write {...}.")
+    return value
+
+
+def _array(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise TypeError(f"expected an array, got {describe(value)}", "Write [...].")
+    return value
+
+
+def _milliseconds(value: Any) -> int:
+    if not 0 <= to_int(value) <= _LONGEST_MS:
+        raise ValueError(f"{describe(value)} is out of range", "Give milliseconds, from 0 to 100 years.")
+    return to_int(value)
+
+
+def _timeout(value: Any) -> int | None:
+    if (to_timeout(value) or 0) < 0:
+        raise ValueError(f"{describe(value)} is below -1", "Give milliseconds, or -1 for no limit.")
+    return to_timeout(value)
+
+
+class TreeParser:
+    """Parses the trees of one document."""
+
+    def __init__(self, host: Host, report: Report) -> None:
+        self._host, self._report = host, report
+        self._compiled: dict[str, Expression] = {}
+
+    def tree(self, name: str, data: Any, keys: Keys) -> Tree:
+        fields = self._fields(data, keys, "tree")
+        if fields is None:
+            return Tree(keys, name, "Root", {})
+        fields.require("Tree", 'Write {"Tree": {"Root": {...}}}.')
+        at = fields.at("Tree")
+        nodes = {
+            key: self._node(key, node, (*at, key)) for key, node in fields.get("Tree", _object, {}).items()
+        }
+        if fields.values.get("Tree") == {}:
+            self._report.refuse(at, "the tree has no nodes", 'Add a node called "Root".')
+        return Tree(at, name, fields.get("RootTreeNodeKey", to_str, "Root"), nodes)
+
+    def _fields(self, data: Any, keys: Keys, what: str) -> _Fields | None:
+        if isinstance(data, dict):
+            return _Fields(data, keys, what, self._report)
+        self._report.refuse(keys, f"the {what} is {describe(data)}, not an object", "Write {...}.")
+        return None
+
+    def _member(self, kind: type[Enum], value: Any) -> Any:
+        written = to_str(value).strip().lower()
+        for member in kind:
+            if written in (member.name.lower(), str(member.value)):
+                return member
+        names = [name for name in kind.__members__ if name != "Unknown"]
+        advice = self._report.guess(written, names, f"Use one of {', '.join(names)}.")
+        raise ValueError(f"{describe(value)} is not a known Type", advice)
+
+    def _node(self, key: str, data: Any, keys: Keys) -> Node:
+        fields = self._fields(data, keys, "node")
+        if fields is None:
+            return Node(keys, key, NodeType.Unknown)
+        fields.require("Type", "Add Selection, Action, Leaf or Subroutine.")
+        kind = fields.get("Type", functools.partial(self._member, NodeType), None)
+        if kind is NodeType.Unknown:
+            self._report.invalid(fields.at("Type"), "the type Unknown acts as Selection", "Write Selection.")
+        for name in _FORBIDDEN.get(kind, ()):
+            if fields.values.pop(name, None) is not None:
+                advice = "Remove it, or change the node's Type."
+                self._report.invalid(fields.at(name), f"a {kind.name} node ignores {name}", advice)
+        listed = fields.get("Actions", _object, {})
+        parsed = (
+            self._action(name, action, (*fields.at("Actions"), name)) for name, action in listed.items()
+        )
+        actions = tuple(filter(None, parsed))
+        if kind is not None and len(actions) == len(listed):
+            self._check_placement(kind, actions, fields)
+        is_summary = kind is NodeType.Leaf and [action.name for action in actions] == [SUMMARY]
+        cache_vars = fields.get("CacheVars", _object, {})
+        return Node(
+            keys,
+            key,
+            kind or NodeType.Unknown,
+            actions=() if kind is NodeType.Leaf else actions,
+            summary=actions[0] if is_summary else None,
+            selectors=self._selectors(fields, required=kind is NodeType.Selection),
+            timeout=self._scalar(fields, "Timeout", _timeout),
+            properties=self._data(fields, "Properties"),
+            cache_vars=tuple(
+                (name, self._dynamic(value, (*fields.at("CacheVars"), name)))
+                for name, value in cache_vars.items()
+            ),
+        )
+
+    def _check_placement(self, kind: NodeType, actions: tuple[Action, ...], fields: _Fields) -> None:
+        report, at, names = self._report, fields.at("Actions"), [action.name for action in actions]
+        if kind is NodeType.Leaf and names not in ([], [SUMMARY]):
+            message = f"a Leaf runs nothing but a single {SUMMARY}, so these actions are ignored"
+            report.invalid(at, message, "Move them to an Action node.")
+        if kind not in (NodeType.Action, NodeType.Subroutine):
+            return
+        fields.require("Actions", "Add them, or make it a Selection or a Leaf.")
+        if kind is NodeType.Action and fields.values.get("Actions") == {}:
+            report.invalid(at, "the node has no actions", "Add one, or make it a Selection or a Leaf.")
+        if kind is NodeType.Subroutine and "Actions" in fields.values and SUBROUTINE not in names:
+            report.refuse(
+                at, f"a Subroutine node needs a {SUBROUTINE}", "Add one, or make it an Action node."
+            )
+        for action in actions:
+            if action.name == SUMMARY:
+                report.refuse(action.keys, f"{SUMMARY} works only on a Leaf", "Move it to a Leaf node.")
+            if action.name == SUBROUTINE and kind is NodeType.Action:
+                report.refuse(
+                    action.keys, f"an Action node cannot have a {SUBROUTINE}", "Make it a Subroutine."
+                )
+
+    def _selectors(self, node: _Fields, required: bool) -> tuple[Selector, ...] | None:
+        listed = node.get("ChildSelector", _array, None)
+        if listed == [] or (required and "ChildSelector" not in node.values):
+            advice = "Add a selector, or remove ChildSelector and end on an Action or a Leaf node."
+            self._report.invalid(node.at("ChildSelector"), "the node has no selectors", advice)
+        if listed is None:
+            return None
+        selectors = []
+        for index, data in enumerate(listed):
+            if fields := self._fields(data, (*node.at("ChildSelector"), index), "selector"):
+                fields.require("Child", "Name the next node.")
+                child = fields.get("Child", to_str, "")
+                condition, label = self._condition(fields, "ShouldSelect"), fields.get("Label", to_str, None)
+                selectors.append(
+                    Selector(fields.at("Child"), child if child.strip() else "", condition, label)
+                )
+        return tuple(selectors)
+
+    def _action(self, key: str, data: Any, keys: Keys) -> Action | None:
+        fields = self._fields(data, keys, "action")
+        if fields is None:
+            return None
+        fields.require("Action", "Name the action to run.")
+        name = fields.get("Action", to_str, None)
+        if name in _BUILT_IN_INPUTS:
+            self._check_built_in_input(name, fields)
+        policy = None
+        if "RetryPolicy" in fields.values:
+            policy = self._fields(fields.values["RetryPolicy"], fields.at("RetryPolicy"), "retry policy")
+        action = Action(
+            keys,
+            key,
+            name or "",
+            input=self._data(fields, "Input", wrapped=name in _BUILT_IN_INPUTS),
+            properties=self._data(fields, "Properties"),
+            timeout=self._scalar(fields, "Timeout", _timeout),
+            retry=self._retry(policy) if policy else RetryPolicy(),
+            retry_when=self._condition(policy, "RetryWhen") if policy else None,
+            continue_on_timeout=fields.get("ContinuationOnTimeout", to_bool, False),
+            continue_on_exhaustion=fields.get("ContinuationOnRetryExhaustion", to_bool, False),
+        )
+        return None if name is None else action
+
+    def _check_built_in_input(self, name: str, fields: _Fields) -> None:
+        allowed, given = _BUILT_IN_INPUTS[name], fields.values.get("Input")
+        listing = f"The Input of {name} has {', '.join(allowed)}."
+        fields.require("Input", listing)
+        if not isinstance(given, dict):
+            return
+        for key in (key for key in given if key not in allowed):
+            advice = self._report.guess(key, allowed, listing)
+            self._report.refuse((*fields.at("Input"), key), f"{name} takes no {key!r}", advice)
+        if name == SUBROUTINE and not isinstance(given.get("TreeName"), str):
+            self._report.refuse(
+                fields.at("Input"), "the subroutine has no TreeName", "Name the tree to walk."
+            )
+
+    def _retry(self, fields: _Fields) -> RetryPolicy:
+        fields.require("Type", "Add None, FixedCount, FixedInterval or ExponentialBackoff.")
+        kind = fields.get("Type", functools.partial(self._member, RetryType), RetryType["None"])
+        wait, longest = (
+            fields.get("MinBackoffMs", _milliseconds, 0),
+            fields.get("MaxBackoffMs", _milliseconds, 0),
+        )
+        count = fields.get("MaxRetryCount", to_int, 1)
+        if "MaxRetryCount" in fields.values and kind.name in ("FixedInterval", "ExponentialBackoff"):
+            advice = "Use FixedCount, or limit the action with a Timeout."
+            self._report.warn(fields.at("MaxRetryCount"), f"{kind.name} ignores MaxRetryCount", advice)
+        if count < 1 and kind.name == "FixedCount":
+            advice = "It counts all attempts, so give at least 1."
+            self._report.warn(fields.at("MaxRetryCount"), "the action will never run", advice)
+        return {
+            "None": RetryPolicy(),
+            "FixedCount": RetryPolicy(max(count, 0), wait),
+            "FixedInterval": RetryPolicy(None, wait),
+            "ExponentialBackoff": RetryPolicy(None, 2 * wait, 2, longest or None),
+        }[kind.name]
+
+    # Dynamic values
+
+    def _condition(self, fields: _Fields, name: str) -> Dynamic | None:
+        written = fields.values.get(name)
+        return (
+            None if isinstance(written, str) and not written.strip() else self._scalar(fields, name, to_bool)
+        )
+
+    def _scalar(self, fields: _Fields, name: str, convert: Callable[[Any], Any]) -> Dynamic | None:
+        """A field that is one expression, or else a literal that `convert` accepts."""
+        written = fields.values.get(name)
+        if isinstance(written, str) and not self._is_dynamic(written):
+            if self._may_be_external(written):
+                message = f"the prefix of {describe(written)} is not built in"
+                self._report.warn(fields.at(name), message, "The host has to register an executor for it.")
+                return Dynamic(fields.at(name), written, ())
+            convert = functools.partial(_or_expression, convert)
+        elif isinstance(written, str):
+            return self._dynamic(written, fields.at(name))
+        literal = fields.get(name, convert, None)
+        return None if literal is None else Dynamic(fields.at(name), literal, ())
+
+    def _data(self, fields: _Fields, name: str, wrapped: bool = False) -> Dynamic | None:
+        """`wrapped` marks the input of a built-in action, whose members are values in their own right."""
+        if name not in fields.values:
+            return None
+        written = fields.values[name]
+        is_expression = isinstance(written, str) and (
+            self._is_dynamic(written) or self._may_be_external(written)
+        )
+        if not isinstance(written, dict) and not is_expression:
+            report = self._report.refuse if wrapped else self._report.invalid
+            report(fields.at(name), f"{name} is {describe(written)}", "Write an object, or one expression.")
+        return self._dynamic(written, fields.at(name), own_levels=1 if wrapped else 0)
+
+    def _is_dynamic(self, text: str) -> bool:
+        return is_expression(text) or self._executor_prefix(text) is not None
+
+    def _may_be_external(self, text: str) -> bool:
+        return (
+            self._host.executors is None
+            and bool(_ANY_PREFIX.match(text))
+            and not _MISTYPED_PREFIX.match(text)
+        )
+
+    def _executor_prefix(self, text: str) -> str | None:
+        return next((prefix for prefix in self._host.executors or () if text.startswith(prefix)), None)
+
+    def _dynamic(self, value: Any, keys: Keys, own_levels: int = 0) -> Dynamic:
+        holes: list[Hole] = []
+
+        def template(item: Any, at: Keys) -> Any:
+            if isinstance(item, dict):
+                return {key: template(each, (*at, key)) for key, each in item.items()}
+            if isinstance(item, list):
+                return [template(each, (*at, index)) for index, each in enumerate(item)]
+            hole = self._hole(item, at, len(at) > len(keys) + own_levels) if isinstance(item, str) else None
+            if hole is not None:
+                holes.append(hole)
+            return hole or item
+
+        return Dynamic(keys, template(value, keys), tuple(holes))
+
+    def _hole(self, text: str, keys: Keys, in_object: bool) -> Hole | None:
+        if not is_expression(text):
+            if self._host.executors and (prefix := self._executor_prefix(text)) is not None:
+                return Hole(
+                    keys, text, with_optional_second(self._host.executors[prefix], text[len(prefix) :]), False
+                )
+            if _MISTYPED_PREFIX.match(text):
+                self._report.warn(keys, f"{describe(text)} is plain text", _PREFIX_ADVICE)
+            return None
+        try:
+            expression = self._compiled.get(text) or compile_expression(text, self._host.types)
+        except Refused as refusal:
+            message = (
+                f"{refusal.message}, at position {refusal.position + 1} of {text.partition('|')[2][:80]!r}"
+            )
+            self._report.refuse(keys, message, refusal.suggestion)
+            return None
+        self._compiled[text] = expression
+        facts = expression.facts
+        return Hole(
+            keys, text, expression.evaluate, not (facts.awaits or facts.calls_host), expression, in_object
+        )
+
+
+def _or_expression(convert: Callable[[Any], T], text: str) -> T:
+    try:
+        return convert(text)
+    except TypeError as error:
+        raise TypeError(str(error), _PREFIX_ADVICE) from None
