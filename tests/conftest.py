@@ -1,0 +1,10 @@
+"""Fixtures for every part."""
+
+import pytest
+
+from flowengine.testing import FakeClock
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
