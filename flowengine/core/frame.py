@@ -33,6 +33,9 @@ class Frame(Visit):
     jump_targets: Callable[[Key], Collection[str]] | None = None
     """Set it to give the names that the child with that key may jump to."""
 
+    local: Any = None
+    """Never saved. Set it in `drive`, and children read it as `visit.parent.local`."""
+
     _kind = ""
     _depth = 0
     _child_path: tuple[str, ...] | None = None
@@ -162,6 +165,17 @@ class Frame(Visit):
         A durable run may park here, so keep `until` in the position.
         """
         return await self._scope.run.room.wait(self, topics, None if until is None else until.timestamp())
+
+    async def until(self, deadline: datetime, work: Coroutine[Any, Any, Any]) -> tuple[bool, Any]:
+        """A timeout for a part of `drive`. Gives whether `work` ended in time, and if so its result.
+
+        `work` is a call of your own `async def`. Keep `deadline` in the position.
+        """
+        ended = await runner.within_deadline(self, deadline.timestamp(), work)
+        if not ended[0]:
+            self._given_up = self._saw_cancel = False  # only that part was stopped
+            self._report = None
+        return ended
 
     def adopt(self, *outcomes: Outcome) -> bool:
         """Reports as children did, if any failed, was cancelled, jumped out or finished; says whether so."""

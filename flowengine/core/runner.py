@@ -4,7 +4,7 @@
 flags and calls none of the functions below it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Coroutine
 from time import monotonic
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
@@ -181,18 +181,9 @@ async def _drive(frame: "Frame", step: Any) -> Any:
             return await step.drive(frame)
         if frame._deadline is None:
             frame._deadline = later(scope.run.now(), timeout)
-        with scope.nested() as timed:
-            timed.set_deadline(frame._deadline)
-            frame._scope = timed
-            try:
-                result = await scope.runtime.within(timed, scope, step.drive(frame))
-                if not timed.timed_out or scope.cancelled:
-                    return result
-            except Stopped:
-                if not timed.timed_out or scope.cancelled:
-                    raise
-            finally:
-                frame._scope = scope
+        in_time, result = await within_deadline(frame, frame._deadline, step.drive(frame))
+        if in_time:
+            return result
         earlier = frame._report.failures if frame._report else ()
         frame._report = Report(FAIL, failures=(*earlier, frame._failure(timeout_error(frame))))
         frame._reported = True
@@ -208,6 +199,26 @@ async def _drive(frame: "Frame", step: Any) -> Any:
         frame._report, frame._reported = Report(FAIL, failures=frame.last.failures), True
     finally:
         _set_current(frame)
+
+
+async def within_deadline(
+    frame: "Frame", deadline: float, work: Coroutine[Any, Any, Any]
+) -> tuple[bool, Any]:
+    """See `Frame.until`."""
+    scope = frame._scope
+    with scope.nested() as timed:
+        timed.set_deadline(deadline)
+        frame._scope = timed
+        try:
+            result = await scope.runtime.within(timed, scope, work)
+            if not timed.timed_out or scope.cancelled:
+                return True, result
+        except Stopped:
+            if not timed.timed_out or scope.cancelled:
+                raise
+        finally:
+            frame._scope = scope
+    return False, None
 
 
 def _apply_report(visit: Visit, returned: Any) -> None:

@@ -107,6 +107,11 @@ class Visit(Outcome):
         """The run's id."""
         return self._scope.run.id
 
+    @property
+    def parent(self) -> "Frame":
+        """The frame of the composite that runs this step."""
+        return self._parent
+
     @lazy
     def saved(self) -> dict[Any, Any]:
         """The step's own notes. They outlive retries, and reach its undo."""
