@@ -51,12 +51,17 @@ async def await_report(visit: Visit) -> None:
         raise Stopped
 
 
+async def share_loop(scope: Scope) -> None:
+    """Lets other tasks run, if this one has kept the event loop for long enough."""
+    if scope.on_loop and monotonic() > scope.runtime.next_breath:
+        await scope.runtime.breathe(scope)
+
+
 async def call_for_frame(frame: "Frame", fn: Callable[..., Any], args: tuple[Any, ...], inline: bool) -> Any:
     """See `Frame.call`."""
     scope = frame._scope
     journal = scope.run.journal
-    if scope.on_loop and monotonic() > scope.runtime.next_breath:
-        await scope.runtime.breathe(scope)
+    await share_loop(scope)
     if journal is not None and journal.staged:
         await journal.flush(frame)
     CURRENT.set(frame)
@@ -79,14 +84,20 @@ async def call_handlers(
             answer = handler(argument)
             if answer is not None and is_awaitable(answer):
                 await scope.runtime.resolve_shielded(answer, scope)  # type: ignore[arg-type]
-        except Exception as error:
-            log_error(f"event handler {handler!r} raised", error)
         except Stopped:
             pass
         except (GeneratorExit, Parked):
             raise
-        except BaseException as interruption:
-            scope.run.interrupt(interruption)
+        except BaseException as error:
+            if isinstance(error, Exception) or is_stray_cancel(error):
+                log_error(f"event handler {handler!r} raised", error)
+            else:
+                scope.run.interrupt(error)
+
+
+def is_stray_cancel(error: BaseException) -> bool:
+    """For an error that the runtime did not absorb: whether user code awaited something that was cancelled."""
+    return type(error).__name__ == "CancelledError"  # by name, since asyncio is slow to import
 
 
 def timeout_error(visit: Visit) -> StepTimeout:

@@ -23,8 +23,14 @@ class FlowContext(MutableMapping[Any, Any]):
         return self._data[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        with self._lock:
+        try:  # `with` takes twice as long, which shows in a short step
+            self._lock.acquire()
             self._data[key] = value
+        finally:
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:  # Ctrl-C came while it waited for the lock
+                pass
 
     def __delitem__(self, key: Any) -> None:
         with self._lock:

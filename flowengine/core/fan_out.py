@@ -119,7 +119,7 @@ class FanOut:
             del step, visit, work
             if outcome.detours:
                 self._heed(outcome)
-                if self._doomed:
+                if self._doomed and not scope.cancelled:
                     scope.cancel()
 
     def _heed(self, outcome: Outcome) -> None:

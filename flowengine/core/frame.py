@@ -1,10 +1,11 @@
 """A composite's visit: it runs children, keeps a position, and waits."""
 
-from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
 from flowengine.core import calling, runner
+from flowengine.core.announcing import announce_end
 from flowengine.core.errors import CannotResume
 from flowengine.core.events import Audience
 from flowengine.core.fan_out import FanOut
@@ -86,13 +87,21 @@ class Frame(Visit):
             await journal.stage(self)
 
     def run(
-        self, step: FlowStepBase, key: Key | None = None, turn: int = 0, memo: Any = None
+        self,
+        step: FlowStepBase,
+        key: Key | None = None,
+        turn: int = 0,
+        memo: Any = None,
+        following: Iterator[FlowStepBase] | None = None,
     ) -> Coroutine[Any, Any, Outcome]:
         """Runs a child in place of the last one, or resumes it, or gives its outcome if it has ended.
 
         `key` defaults to the step's name. `turn` tells the passes of a loop apart. Give a savable `memo` when
         the step is built from saved values: it reaches `Composite.child`, and changes that the step makes to
         its arguments are then saved too.
+
+        `following` is a short cut for a list. While children simply complete, the runner may leave each
+        result in `position` and go on to the next of these; the outcome's `key` says how far it got.
         """
         spec = step._flow_spec
         if key is None:
@@ -108,7 +117,7 @@ class Frame(Visit):
         visit._scope = self._scope
         if memo is not None:
             visit._memo = memo
-        return runner.perform(visit, step)
+        return runner.perform(visit, step, following)
 
     async def run_apart(self, step: FlowStepBase, key: Key | None = None) -> Outcome:
         """Like `run`, but the outcome stays in `outcomes` when later children run."""
@@ -150,7 +159,8 @@ class Frame(Visit):
         visit = Visit()
         visit._parent, visit._spec, visit._scope = self, step._flow_spec, self._scope
         visit._end(JUMP)
-        await runner.announce_end(visit, step)
+        await announce_end(visit, step)
+        await calling.share_loop(self._scope)
 
     async def call(self, fn: Callable[..., Any], *args: Any, inline: bool = False) -> Any:
         """Calls user code, sync or async, where a step's would run. `inline` says that it does not block.

@@ -37,7 +37,6 @@ class Run:
     reachable = True
     """Whether anyone can signal or cancel the run."""
     refuses_async = False
-    is_latest = True
     cancelled = False
     interruption: BaseException | None = None
     """To be raised once the run has ended in order."""
@@ -67,6 +66,7 @@ class Run:
                 raise DefinitionError(f"a clock needs a now() method, which {clock!r} lacks")
             self.now = lambda: clock.now().timestamp()
             self.fake_clock = clock if hasattr(clock, "advance") else None
+        self.is_latest = True
         self.latest = [True]
         self.running: Mark = (self.latest, RUNNING, None)
         self.completed: Mark = (self.latest, COMPLETE, None)

@@ -231,7 +231,10 @@ class FlowService(Composite, FlowEvents):
         return Audience()
 
     def _flow_event(self, name: str) -> Event[Any]:
-        return super()._flow_event(name) if name == "execute_complete" else self._flow_audience.event(name)
+        if name.startswith("step_"):
+            return self._flow_audience.event(name)
+        own_end = super()._flow_event(name)  # once this exists, the runner announces a nested flow's end
+        return own_end if name == "execute_complete" else self._flow_audience.event(name)
 
     def _flow_describe(self, name: str, options: Options) -> Spec:
         self._flow_audience  # noqa: B018 - the runner looks for it in __dict__

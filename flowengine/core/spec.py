@@ -26,7 +26,7 @@ class Spec:
     """Holds no reference to its step, so that a finished step is freed at once."""
 
     __slots__ = (
-        "bound",
+        "bind",
         "call",
         "completed",
         "is_async",
@@ -47,8 +47,8 @@ class Spec:
         self.name = name
         self.options = options
         self.call = call
-        self.bound = False
-        """Whether `call` takes the step, bound to the visit, in place of the visit."""
+        self.bind: Callable[[Any, Visit], object] | None = None
+        """Makes `call`'s argument from the step and the visit, where that is not the visit itself."""
         self.is_async = is_async = flags & inspect.CO_COROUTINE != 0
         self.style = NON_BLOCKING if is_async else BLOCKING
         self.mark = _UNVISITED
@@ -59,6 +59,8 @@ class Spec:
                 self.style = MANAGED
             elif options.inline:
                 self.style = NON_BLOCKING
+            if options.undo is not None:
+                body_flags(name, options.undo)
             if options.undo_on_failure and options.undo is None:
                 raise DefinitionError(f"step {name!r} has undo_on_failure, but no undo or do_undo")
 

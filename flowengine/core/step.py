@@ -107,6 +107,8 @@ class FlowStepBase:
         for name in slots:
             if isinstance(getattr(cls, name), MemberDescriptorType):
                 setattr(cls, name, _InDict(name))
+        if finalise := vars(cls).get("__del__"):  # the end of a view must not close what the step holds
+            cls.__del__ = lambda self: None if hasattr(self, "_flow_visit") else finalise(self)  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.step_name!r})"
@@ -157,6 +159,10 @@ class FlowStepBase:
         latest, _, exception = self._flow_spec.mark
         return exception if latest[0] else None
 
+    @fail_exception.setter
+    def fail_exception(self, _: object) -> None:
+        raise _shadowing(type(self), "fail_exception")
+
     @property
     def visit(self) -> Visit:
         """The visit that `self` belongs to."""
@@ -166,6 +172,10 @@ class FlowStepBase:
             raise _NotRunning(
                 f"step {self.step_name!r} has a context and reports only on the `self` of do_execute or do_undo"
             ) from None
+
+    @visit.setter
+    def visit(self, _: object) -> None:
+        raise _shadowing(type(self), "visit")
 
     @property
     def context(self) -> FlowContext:
@@ -226,7 +236,6 @@ class FlowStepBase:
         for name in sorted(_MEMBERS.intersection([*fields, *self.__dict__]) - self._flow_own_members):
             raise _shadowing(cls, name)
         if options.undo is None and cls.do_undo is not FlowStepBase.do_undo:
-            body_flags(self.step_name, cls.do_undo)
             options = attrs.evolve(options, undo=cls.do_undo)  # type: ignore[arg-type]
         if options.executor is not None and not self._flow_takes_executor:
             raise DefinitionError(f"step {self.step_name!r}: only a Call takes an executor")
@@ -244,7 +253,7 @@ class FlowStepBase:
                 f"step {name!r} does nothing: give {type(self).__name__} a do_execute method"
             )
         spec = Spec(name, options, body, body_flags(name, body))
-        spec.bound = True
+        spec.bind = _bind_quickly if type(self).__setattr__ is object.__setattr__ else bind
         return spec
 
     def _flow_copied(self) -> None:
@@ -280,6 +289,14 @@ def bind(step: FlowStepBase, visit: Visit) -> FlowStepBase:
     return view
 
 
+def _bind_quickly(step: FlowStepBase, visit: Visit) -> FlowStepBase:
+    """`bind` for a class that leaves `__setattr__` alone."""
+    view = _new(type(step))
+    view.__dict__ = step.__dict__
+    view._flow_visit = visit
+    return view
+
+
 def spec_of(step: object, where: str) -> Spec:
     """Checks that something is a sound step. `where` names its place for the error."""
     if isinstance(step, FlowStepBase):
@@ -288,6 +305,8 @@ def spec_of(step: object, where: str) -> Spec:
         fix = f"make an instance: {step.__name__}()"
     elif isinstance(step, list | tuple):
         fix = "unpack it with *"
+    elif isinstance(step, str):
+        fix = "a flow's name goes in name=..."
     elif callable(step):
         fix = "wrap a function in StaticFlowStep(name, fn) or Call(name, fn), and call a workflow"
     else:

@@ -1,6 +1,7 @@
 """Named steps in order: checking them, running them, and finding the place again after an edit."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from flowengine.core.errors import CannotResume, DefinitionError, JumpError
@@ -52,23 +53,23 @@ class StepList:
             self._roster = len(self.steps), json.dumps(list(self.index), separators=(",", ":"))
         return self._roster[1]
 
-    def after(self, key: Key) -> Collection[str]:
-        """The names that the step with that key may jump to."""
-        return _Ahead(self.index, self.index[key])  # type: ignore[index]
+    def after(self, count: int, key: Key) -> Collection[str]:
+        """The names that the step with that key may jump to, in a run that saw `count` steps."""
+        return _Ahead(self.index, range(self.index[key] + 1, count))  # type: ignore[index]
 
 
 class _Ahead(Collection[str]):
-    def __init__(self, index: dict[str, int], at: int) -> None:
-        self._index, self._at = index, at
+    def __init__(self, index: dict[str, int], places: range) -> None:
+        self._index, self._places = index, places
 
     def __contains__(self, name: Any) -> bool:
-        return self._index.get(name, -1) > self._at
+        return self._index.get(name, -1) in self._places
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in self._index if name in self)
+        return (name for name in list(self._index) if name in self)
 
     def __len__(self) -> int:
-        return len(self._index) - self._at - 1
+        return len(self._places)
 
 
 def refuse_cycle(owner: FlowStepBase, steps: Iterable[FlowStepBase]) -> None:
@@ -166,19 +167,19 @@ class Walk:
         order = self._list if cursor is None else self.order()
         if frame.durable and frame.kept.get("steps") != order.roster:
             frame.keep("steps", order.roster)
-        frame.jump_targets = order.after
         steps, count, run = order.steps, len(order.steps), frame.run
+        frame.jump_targets = partial(order.after, count)
         at = reached = 0 if cursor is None else order.index[cursor]
         if apart and cursor is not None:  # a retry goes back for the steps that failed
             at = min([at, *(order.index[key] for key, one in frame.outcomes.items() if not one.ended)])  # type: ignore[index]
-        result = frame.position
         outcome: Outcome | None
         while at < count:
             step = steps[at]
             if step is None:
                 outcome = self._outcome(cursor) if at == reached else None
             elif not apart:
-                outcome = await run(step)
+                outcome = await run(step, None, 0, None, map(steps.__getitem__, range(at + 1, count)))
+                at = order.index[outcome.key]  # type: ignore[index]
             elif at >= reached:
                 frame.position = step._flow_spec.name
                 outcome = await frame.run_apart(step)
@@ -188,8 +189,8 @@ class Walk:
             at += 1
             if outcome is None:
                 continue
-            if outcome.result is not result and not apart and outcome.state is COMPLETE:
-                result = frame.position = outcome.result
+            if not apart and outcome.state is COMPLETE:
+                frame.position = outcome.result
             if not outcome.detours:
                 continue
             if outcome.failed and keep_going and not isinstance(outcome.exception, JumpError):

@@ -154,8 +154,9 @@ class Visit(Outcome):
 
     def fail(self, exception: BaseException) -> None:
         """Ends the attempt as if it had raised."""
-        if not isinstance(exception, BaseException):
-            raise TypeError(f"step {self.step_name!r}: fail() takes an exception, not {exception!r}")
+        given: object = exception
+        if not isinstance(given, BaseException):  # raising this in a callback would leave the run waiting
+            exception = TypeError(f"step {self.step_name!r}: fail() takes an exception, not {given!r}")
         self._file(Report(FAIL, failures=(self._failure(exception),)))
 
     def cancel(self) -> None:
@@ -250,29 +251,8 @@ class Visit(Outcome):
         return fresh
 
 
+# What one attempt hands to the next.
 _LASTING = {
-    *(
-        "key",
-        "attempt",
-        "error",
-        "context",
-        "_parent",
-        "_spec",
-        "_scope",
-        "_turn",
-        "_memo",
-        "_apart",
-        "_index",
-    ),
-    *(
-        "_total",
-        "_fallbacks",
-        "_replaces",
-        "_origin",
-        "_undoing",
-        "_began",
-        "_retry_at",
-        "_undo_ids",
-        "_ledger",
-    ),
-}
+    "key", "attempt", "error", "context", "_parent", "_spec", "_scope", "_turn", "_memo", "_apart",
+    "_index", "_total", "_fallbacks", "_replaces", "_origin", "_undoing", "_began", "_retry_at", "_undo_ids", "_ledger",
+}  # fmt: skip

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
+from inspect import CO_COROUTINE
 from typing import Any, NamedTuple, Unpack
 
 from flowengine.core.blocks import NamedBlock
@@ -13,7 +14,7 @@ from flowengine.core.errors import CannotResume, DefinitionError, StepTimeout
 from flowengine.core.frame import Frame
 from flowengine.core.options import StepOptions
 from flowengine.core.outline import Outline
-from flowengine.core.spec import checked_name
+from flowengine.core.spec import checked_name, code_flags
 from flowengine.core.step import FlowStepBase
 
 
@@ -205,8 +206,13 @@ class AnyOf(_Waiting, NamedBlock):
                     f"step {name!r}: AnyOf takes only waits, and {step.step_name!r} is not one. "
                     "To limit how long a step runs, give it a timeout."
                 )
-            if step._flow_options.retry is not None:
-                raise DefinitionError(f"step {step.step_name!r}: put the retry on its AnyOf, {name!r}")
+            given = step._flow_options
+            if given.retry is not None or given.on_error is not None:
+                raise DefinitionError(
+                    f"step {step.step_name!r}: put retry and on_error on its AnyOf, {name!r}"
+                )
+            if code_flags(given.when) & CO_COROUTINE:
+                raise DefinitionError(f"step {step.step_name!r}: inside an AnyOf, `when` cannot be async")
 
     def _arms(self, frame: Frame) -> Iterator[Arm]:
         armed = False
