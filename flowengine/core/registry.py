@@ -9,6 +9,8 @@ from flowengine.core.errors import DefinitionError
 
 T = TypeVar("T")
 
+_BUILT_IN = (type(None), bool, int, float, str, bytes, tuple, list, dict, set, frozenset)
+
 
 @attrs.frozen
 class Registration:
@@ -44,6 +46,8 @@ def register_type(
     if not isinstance(cls, type):
         raise DefinitionError(f"register_type takes a class, not {cls!r}.")
     label = f"register_type({cls.__qualname__})"
+    if cls in _BUILT_IN:
+        raise DefinitionError(f"{label}: that type is saved already, and its form cannot be changed.")
     if (to_data, from_data) != (None, None) and not (callable(to_data) and callable(from_data)):
         raise DefinitionError(f"{label} needs functions for both to_data and from_data, or neither.")
     names = [old_names] if isinstance(old_names, str) else list(old_names)

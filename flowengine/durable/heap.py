@@ -3,21 +3,22 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count, repeat
 from typing import Any
 
 from flowengine.core.errors import CannotResume, UnsavableValue
 from flowengine.durable.codec import DEFAULT_LIMITS, dumps
 from flowengine.durable.codec.catalog import shapes
 from flowengine.durable.codec.graph import HOLE, Record, reachable
+from flowengine.durable.codec.instances import overwrite
 from flowengine.durable.codec.reader import Reader
-from flowengine.durable.codec.shapes import Refusal
-from flowengine.durable.codec.wire import ATOMS, VERSION, damaged, seal, unseal
-from flowengine.durable.codec.writer import SHORT, Limits, too_large, unsavable
-from flowengine.durable.heap_groups import Cell, Group, read_chain
+from flowengine.durable.codec.wire import ATOMS, VERSION, damaged, seal, unpack, unseal
+from flowengine.durable.codec.writer import SHORT, Limits, is_unchanged, too_large, unsavable
+from flowengine.durable.heap_groups import Cell, Group, State, read_chain
 from flowengine.durable.heap_planner import CellRefusal, Planner
 
 _all_atoms = ATOMS.issuperset
+_REMOVED = object()
 
 
 class Loan:
@@ -79,17 +80,17 @@ class _Changed(Set[str]):
         if name in self._assigned:
             return True
         heap = self._plan._heap
-        cell = heap._cells.get(name)
+        cell = heap.cells.get(name)
         if not cell or not cell[2] or not (mutated := self._plan._mutated_objects()):
             return False
-        nodes = heap._homes[cell[2]].nodes
+        nodes = heap.homes[cell[2]].nodes
         return not nodes.keys().isdisjoint(mutated) and not mutated.isdisjoint(
             reachable([cell[2]], lambda key: nodes[key][1])
         )
 
     def __iter__(self) -> Iterator[str]:
         yield from self._assigned
-        homes = self._plan._heap._homes
+        homes = self._plan._heap.homes
         for group in {homes[key] for key in self._plan._mutated_objects() if key in homes}:
             yield from (name for name in group.cells if name not in self._assigned and name in self)
 
@@ -100,20 +101,10 @@ class _Changed(Set[str]):
         return bool(self._plan.rows)
 
 
-class Heap:
+class Heap(State):
     """Remembers what is saved, so that a checkpoint writes only what changed. Not thread-safe."""
 
-    __slots__ = ("_cells", "_homes", "_limits", "_serial", "size")
-
-    def __init__(self, limits: Limits = DEFAULT_LIMITS) -> None:
-        self._limits = limits
-        self._cells: dict[str, Cell] = {}
-        self._homes: dict[int, Group] = {}
-        """The group of each saved object, by `id`."""
-        self._serial = 0
-        """The last number given to a cell or a group."""
-        self.size = 0
-        """The bytes in all rows."""
+    __slots__ = ()
 
     @classmethod
     def load(
@@ -133,11 +124,11 @@ class Heap:
                     chains.setdefault(serial, {})[int(position)] = document
                     continue
                 name, value = document[1], document[2]
-                heap._cells[name] = (key, row, 0)
+                heap.cells[name] = (key, row, 0)
                 if len(document) > 3:
                     value, records, objects = reader.document(document[2:])
                     group = Group({}, {}, [key], len(row))
-                    heap._cells[name] = group.cells[name] = (
+                    heap.cells[name] = group.cells[name] = (
                         key,
                         row,
                         heap._adopt(group, records, objects)[0],
@@ -149,10 +140,10 @@ class Heap:
                 keys = [f"{serial}.{position}" for position in range(len(segments))]
                 group = Group({}, {}, keys, sum(len(rows[key]) for key in keys))
                 found += heap._load_chain(group, segments, reader)
-            if len(found) != len(heap._cells):
+            if len(found) != len(heap.cells):
                 raise CannotResume("Saved data is damaged: two rows hold the same cell.")
             found.sort()
-            heap._serial = max(heap._serial, found[-1][0]) if found else heap._serial
+            heap.serial = max(heap.serial, found[-1][0]) if found else heap.serial
             return heap, {name: value for _, name, value in found}
         except Exception as error:
             raise damaged(error)  # noqa: B904
@@ -166,15 +157,15 @@ class Heap:
         group.numbers = {key: number for number, key in ids.items()}
         group.cells = {name: (str(serial), None, ids[root]) for name, (serial, root) in cells.items()}
         group.doubt = group.size  # Unknown, and measuring it once costs less than this load did.
-        self._cells.update(group.cells)
-        self._serial = max(self._serial, int(group.serial))
+        self.cells.update(group.cells)
+        self.serial = max(self.serial, int(group.serial))
         return [(serial, name, objects[root]) for name, (serial, root) in cells.items()]
 
     def _adopt(
         self, group: Group, records: Mapping[int, Record], objects: Mapping[int, Any]
     ) -> dict[int, int]:
         """Notes loaded objects as saved, and gives the `id` for each number."""
-        homes = self._homes
+        homes = self.homes
         held = {}
         for number, value in objects.items():
             # A from_data may give one object for two records. A new atom keeps the second one's place.
@@ -197,39 +188,33 @@ class Heap:
         A name that is both removed and touched becomes the newest cell. Raises `UnsavableValue`, with the
         name as its `cell`; and RuntimeError if another thread changes a container as it is read.
         """
-        lent = loans and [key for loan in loans if loan for key in loan.objects if key in self._homes]
+        lent: Any = loans and [key for loan in loans if loan for key in loan.objects if key in self.homes]
         removed = removed and dict.fromkeys(removed)
         try:
             plan = self._plan(touched, removed, lent, False)
-            if plan._size > self._limits.max_bytes and plan._size > self.size:
+            if plan._size > self.limits.max_bytes and plan._size > self.size:
                 plan = self._plan(touched, removed, lent, True)
-                if plan._size > self._limits.max_bytes and plan._size > self.size:
-                    raise CellRefusal(self._largest(plan, touched), too_large(self._limits))
+                if plan._size > self.limits.max_bytes and plan._size > self.size:
+                    raise CellRefusal(self._largest(plan, touched), too_large(self.limits))
         except CellRefusal as refused:
             name, refusal = refused.args
             error = unsavable(describe(name), refusal)
-            error.cell = name
+            vars(error)["cell"] = name
             raise error from refusal.__cause__
         return plan
 
     def _plan(self, touched: Mapping[str, Any], removed: Any, lent: Any, compact: bool) -> Plan:
-        saved = self._cells
-        plan = Plan()
+        """Writes plain cells itself, and hands those that have objects, or had them, to a planner."""
+        saved = self.cells
         rows: dict[str, bytes | None] = {}
         cells: dict[str, Cell | None] = {}
-        planner = Planner(self._limits, saved, self._homes) if lent else None
-        serial, size = self._serial, self.size
-        for name in removed:
-            if old := saved.get(name):
-                cells[name] = None
-                if old[2]:
-                    planner = planner or Planner(self._limits, saved, self._homes)
-                    planner.leave(name)
-                else:
-                    rows[old[0]] = None
-                    size -= len(old[1])  # type: ignore[arg-type]
-        for name, term in touched.items():
-            old = None if name in cells else saved.get(name)
+        planner = Planner(self) if lent else None
+        serial, size = self.serial, self.size
+        changes: Any = touched.items()
+        if removed:
+            changes = chain(zip(removed, repeat(_REMOVED)), changes)
+        for name, term in changes:
+            old: Any = None if name in cells else saved.get(name)
             if old:
                 key = old[0]
             else:
@@ -238,36 +223,32 @@ class Heap:
             cls = type(term)
             if cls is tuple and len(term) <= SHORT and _all_atoms(map(type, term)):
                 term = ("tuple", term)
-            elif cls not in ATOMS:
-                planner = planner or Planner(self._limits, saved, self._homes)
-                try:
-                    value, term = term, planner.read(name, term)
-                except Refusal as refusal:
-                    raise CellRefusal(name, refusal) from None
-                if term is HOLE:
-                    planner.place(name, key, value)
-                    if old and not old[2]:
-                        rows[key] = None
-                        size -= len(old[1])  # type: ignore[arg-type]
-                    continue
-            row = seal([VERSION, name, term])
+            elif cls not in ATOMS and term is not _REMOVED:
+                planner = planner or Planner(self)
+                term = planner.read_cell(name, key, term)
+            row = None if term is HOLE or term is _REMOVED else seal([VERSION, name, term])
             if old:
-                if old[2]:
-                    planner = planner or Planner(self._limits, saved, self._homes)
+                if not old[2]:
+                    if old[1] == row:
+                        continue
+                    rows[key] = None
+                    size -= len(old[1])
+                elif term is not HOLE:
+                    planner = planner or Planner(self)
                     planner.leave(name)
-                elif old[1] == row:
-                    continue
-                else:
-                    size -= len(old[1])  # type: ignore[arg-type]
-            size += len(row)
-            rows[key] = row
-            cells[name] = (key, row, 0)
+            if row:
+                size += len(row)
+                rows[key] = row
+                cells[name] = (key, row, 0)
+            elif old and term is _REMOVED:
+                cells[name] = None
+        plan = Plan()
         if planner:
             serials = count(serial + 1)
             planner.finish(lent, lambda: str(next(serials)), compact)
             serial = next(serials) - 1
             size += planner.growth
-            # A cell that turns from plain to objects, or back, has its row put by one and deleted by the other.
+            # A cell that gains or loses objects keeps its row key, so a put outranks a delete.
             for key, put in planner.rows.items():
                 if put is not None or key not in rows:
                     rows[key] = put
@@ -280,53 +261,70 @@ class Heap:
         plan._size = size
         return plan
 
+    def _size_of(self, value: object) -> int | None:
+        """None if it cannot be saved."""
+        try:
+            return len(dumps(value, "", self.limits))
+        except UnsavableValue:
+            return None
+
     def _largest(self, plan: Plan, touched: Mapping[str, object]) -> str:
         """The cell to blame for a plan that is too large."""
-
-        def size(name: str) -> int:
-            try:
-                return len(dumps(touched.get(name), name, self._limits))
-            except UnsavableValue:
-                return self._limits.max_bytes
-
         changed = plan.changed
-        return max([name for name in touched if name in changed] or [next(iter(changed))], key=size)
+        names = [name for name in touched if name in changed] or [next(iter(changed))]
+        return max(names, key=lambda name: self._size_of(touched.get(name)) or self.limits.max_bytes)
 
     def apply(self, plan: Plan) -> None:
         """Takes the plan's rows as saved."""
-        cells = self._cells
+        cells = self.cells
         for name, cell in plan._cells.items():
             if cell:
                 cells[name] = cell
             else:
                 del cells[name]
-        self._serial = plan._serial
+        self.serial = plan._serial
         self.size = plan._size
-        if planner := plan._planner:
-            homes = self._homes
-            cells.update(planner.cells)
-            for group in planner.dropped:
-                for key in group.nodes:
-                    del homes[key]
-            for group in planner.added:
-                for key in group.nodes:
-                    homes[key] = group
-            for segment in planner.segments:
-                segment.append()
-                homes.update(dict.fromkeys(segment.numbers, segment.group))
+        if plan._planner:
+            plan._planner.apply()
+
+    def roll_back(self, name: str) -> Any:
+        """Gives a cell's last saved value, having put its objects back, in place, as they were then.
+
+        For use after `UnsavableValue`: other cells that share the objects are mended too. KeyError: the cell
+        was never saved.
+        """
+        _, row, root = self.cells[name]
+        reader = Reader()
+        if not root:
+            return reader.value(unseal(row)[2])  # type: ignore[arg-type]
+        nodes = self.homes[root].nodes
+        for key in reversed(reachable([root], self.links)):
+            body, links, value = node = nodes[key]
+            shape = shapes[type(value)]
+            # A registered type's data may be new each time, so only a refusal shows that it changed.
+            if (
+                shape is None
+                or shape.kind == "exception"
+                or (shape.kind == "custom" and self._size_of(value))
+            ):
+                continue
+            if not is_unchanged(node, self.limits):
+                overwrite(value, reader.value(unpack(body), (nodes[link][2] for link in links)))
+        return nodes[root][2]
 
     def lend(self, objects: Iterable[object]) -> Loan | None:
-        """Finds the saved objects that these lead to, through whatever could be saved. None if there are none.
+        """Finds the saved objects, if any, that these lead to through whatever could be saved.
 
         It takes time in proportion to all that it can reach, saved or not.
         """
-        homes = self._homes
+        homes = self.homes
         if not homes:
             return None
         seen: dict[int, object] = {}
         level = list(objects)
         while level:
-            parents, data = [], []
+            parents: list[object] = []
+            data: list[object] = []
             for value in level:
                 cls = type(value)
                 if cls in ATOMS or id(value) in seen or (shape := shapes[cls]) is None or shape.inline:

@@ -12,9 +12,10 @@ from typing import Any
 
 import attrs
 
+from flowengine.durable.codec import DEFAULT_LIMITS
 from flowengine.durable.codec.graph import HOLE, Node, Record, reachable
 from flowengine.durable.codec.wire import VERSION, seal
-from flowengine.durable.codec.writer import numbered
+from flowengine.durable.codec.writer import Limits, numbered
 
 Cell = tuple[str, bytes | None, int]
 """Its serial number as text; its row, unless it is in a group; and the `id` of its object, or 0."""
@@ -37,6 +38,25 @@ class Group:
     @property
     def serial(self) -> str:
         return self.row_keys[0].partition(".")[0]
+
+
+class State:
+    """What a heap knows to be saved."""
+
+    __slots__ = ("cells", "homes", "limits", "serial", "size")
+
+    def __init__(self, limits: Limits = DEFAULT_LIMITS) -> None:
+        self.limits = limits
+        self.cells: dict[str, Cell] = {}
+        self.homes: dict[int, Group] = {}
+        """The group of each saved object, by `id`."""
+        self.serial = 0
+        """The last number given to a cell or a group."""
+        self.size = 0
+        """The bytes in all rows."""
+
+    def links(self, key: int) -> tuple[int, ...]:
+        return self.homes[key].nodes[key][1]
 
 
 @attrs.define

@@ -1,12 +1,12 @@
-"""Works out the rows for a change that involves objects. Changes nothing in the heap."""
+"""Works out the rows for a change that involves objects."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from flowengine.durable.codec.graph import HOLE, Node, reachable
 from flowengine.durable.codec.shapes import Refusal
-from flowengine.durable.codec.writer import Limits, flatten
-from flowengine.durable.heap_groups import Cell, Group, Segment, lone_group, put_or_drop, weight
+from flowengine.durable.codec.writer import flatten
+from flowengine.durable.heap_groups import Cell, Group, Segment, State, lone_group, put_or_drop, weight
 
 _SMALL_GROUP = 512
 """Below this many bytes, a group is cheaper to rewrite than to extend."""
@@ -43,12 +43,12 @@ class _Unions:
 
 
 class Planner:
-    """Call `read` or `leave` for each cell, then `finish`."""
+    """Call `read_cell` or `leave` for each cell, then `finish`. Only `apply` changes the state."""
 
-    def __init__(self, limits: Limits, saved: Mapping[str, Cell], homes: Mapping[int, Group]) -> None:
-        self._limits = limits
-        self._saved = saved
-        self._homes = homes
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._saved = state.cells
+        self._homes = state.homes
         self.fresh: dict[int, Node] = {}
         """Every object read for this plan, as it is now."""
         self._pieces: list[tuple[str | None, int, dict[int, Node]]] = []
@@ -63,16 +63,22 @@ class Planner:
         self.segments: list[Segment] = []
         self.growth = 0
 
-    def read(self, name: str | None, value: object) -> Any:
-        """Walks a value and gives its term. If that is `HOLE`, the cell must then be `place`d."""
-        term, nodes = flatten(value, self._limits, self.fresh)
+    def read_cell(self, name: str, serial: str, value: object) -> Any:
+        """Gives the value's term. If that is `HOLE`, it has objects, and the planner will write the cell."""
+        try:
+            term = self._read(name, value)
+        except Refusal as refusal:
+            raise CellRefusal(name, refusal) from None
+        if term is HOLE:
+            self._moves[name] = (serial, None, id(value))
+        return term
+
+    def _read(self, name: str | None, value: object) -> Any:
+        term, nodes = flatten(value, self._state.limits, self.fresh)
         if term is HOLE:
             self.fresh.update(nodes)
             self._pieces.append((name, id(value), nodes))
         return term
-
-    def place(self, name: str, serial: str, value: object) -> None:
-        self._moves[name] = (serial, None, id(value))
 
     def leave(self, name: str) -> None:
         """The cell had objects, and is now removed or plain."""
@@ -84,11 +90,25 @@ class Planner:
             for names, groups, nodes in self._clusters():
                 self._plan_cluster(names, groups, nodes, suspects, new_serial, compact)
 
+    def apply(self) -> None:
+        homes = self._homes
+        self._saved.update(self.cells)
+        for group in self.dropped:
+            for key in group.nodes:
+                del homes[key]
+        for group in self.added:
+            for key in group.nodes:
+                homes[key] = group
+        for segment in self.segments:
+            segment.append()
+            homes.update(dict.fromkeys(segment.numbers, segment.group))
+
     def mutated(self) -> set[int]:
         """The saved objects that this plan changes."""
         return {
             key
             for group in (*self.dropped, *(segment.group for segment in self.segments))
+            if group.numbers is not None or group.row_keys[0] in self.rows
             for key in group.nodes.keys() & self.fresh.keys()
             if group.nodes[key][:2] != self.fresh[key][:2]
         }
@@ -105,17 +125,25 @@ class Planner:
 
     def _plan_lone_cells(self) -> bool:
         """The usual case, where no cell shares anything, before or after."""
-        old = {name: group for name in self._moves if (group := self._old_group(name))}
-        for group in old.values():
-            if group.numbers is not None:
-                return False
+        saved, homes, moves = self._saved, self._homes, self._moves
+        old = {}
+        for name in moves:
+            if (cell := saved.get(name)) and cell[2]:
+                if cell[1] is None:
+                    return False
+                old[name] = homes[cell[2]]
         new = []
-        for name, _, nodes in self._pieces:
+        for name, root, nodes in self._pieces:
             assert name is not None
-            if not nodes or not {None, old.get(name)}.issuperset(map(self._homes.get, nodes)):
+            serial: str = moves[name][0]  # type: ignore[index]
+            group = old.get(name)
+            if group and saved[name][::2] == (serial, root) and group.nodes == nodes:
+                del old[name]
+                continue
+            if not nodes or not {None, group}.issuperset(map(homes.get, nodes)):
                 return False
             try:
-                new.append(lone_group(name, self._moves[name][0], nodes))  # type: ignore[index]
+                new.append(lone_group(name, serial, nodes))
             except KeyError:
                 return False
         for group in old.values():
@@ -152,14 +180,14 @@ class Planner:
         """
         homes = self._homes
         roots = [cell[2] for name in self._moves if (cell := self._saved.get(name)) and cell[2]]
-        before = reachable([*lent, *roots], lambda key: homes[key].nodes[key][1])
+        before = reachable([*lent, *roots], self._state.links)
         suspects = dict.fromkeys(key for key in before if key not in self.fresh)
         refused: dict[int, Refusal] = {}
         for key in suspects:
             group = homes[key]
             if key not in self.fresh and (lent or not group.cells.keys() <= self._moves.keys()):
                 try:
-                    self.read(None, group.nodes[key][2])
+                    self._read(None, group.nodes[key][2])
                 except Refusal as refusal:
                     refused[key] = refusal
         # An object that no cell holds any more may be as unsavable as it likes.

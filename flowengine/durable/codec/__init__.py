@@ -40,6 +40,6 @@ def loads(data: bytes, *, lenient: bool = False) -> Any:
 def digest(value: object, what: str = "the data", limits: Limits = DEFAULT_LIMITS) -> bytes:
     """32 bytes that equal values of the same types share, in any process. Raises as `dumps` does."""
     try:
-        return fingerprint(*flatten(value, limits, {}))
+        return fingerprint(value, limits)
     except Refusal as refusal:
         raise unsavable(what, refusal) from refusal.__cause__

@@ -1,12 +1,13 @@
-"""A fingerprint of a value that ignores sharing and the order of dicts and sets. Stored, so never to change."""
+"""A fingerprint that ignores sharing and the order of dicts and sets. It is stored, so must not change."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
 from flowengine.durable.codec import names
-from flowengine.durable.codec.graph import Node, knots
+from flowengine.durable.codec.graph import knots
 from flowengine.durable.codec.wire import pack, unpack
+from flowengine.durable.codec.writer import SHORT, Limits, flatten, is_flat
 
 _UNORDERED = {"set": (0, 1), "frozenset": (0, 1), "dict": (0, 2), "Counter": (0, 2), "defaultdict": (1, 2)}
 """For a list of parts: where the entries start, and the length of each."""
@@ -29,8 +30,8 @@ def _canonical(term: Any, links: Iterator[bytes]) -> Any:
             (key, _canonical(part, links) if type(part) is list else part) for key, part in parts.items()
         ]
         parts = dict(sorted(entries, key=_entry_order))
-        parts.pop(":stack" if kind == "exception" else None, None)
-        parts.pop(":bases" if kind == "exception" else None, None)
+        if kind == "exception":
+            del parts[":stack"], parts[":bases"]
     else:
         parts = [_canonical(part, links) if type(part) is list else part for part in parts]
         if kind in _UNORDERED:
@@ -40,8 +41,12 @@ def _canonical(term: Any, links: Iterator[bytes]) -> Any:
     return [kind, parts, *(names.parse(each)[1:] for each in name)]
 
 
-def fingerprint(term: Any, nodes: Mapping[int, Node]) -> bytes:
-    """Digests what `flatten` gave."""
+def fingerprint(value: object, limits: Limits) -> bytes:
+    """Raises `Refusal`."""
+    # Only for speed, since every run's starting data comes here: the rest gives the same.
+    if type(value) is dict and len(value) <= SHORT and is_flat(copy := value.copy()):
+        return sha256(pack(("dict", dict(sorted(copy.items()))))).digest()
+    term, nodes = flatten(value, limits, {})
     digests: dict[int, bytes] = {}
 
     def of(body: bytes, links: tuple[int, ...], _: object = None) -> bytes:

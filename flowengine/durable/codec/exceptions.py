@@ -1,12 +1,14 @@
 """Exceptions, which must be saved and loaded whatever is wrong with them: they report another fault."""
 
+import json
+import sys
 import traceback
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from flowengine.durable.codec import names
-from flowengine.durable.codec.instances import attributes_of, native_base, slots_of
+from flowengine.durable.codec.instances import attributes_of, is_subclass_of, native_base, slots_of
 from flowengine.durable.codec.shapes import Parts, Shape
 
 _RECORD = "__flowengine_saved__"
@@ -69,9 +71,28 @@ def _as_exception(part: object) -> BaseException | None:
     return part if part is None or isinstance(part, BaseException) else Exception(part)
 
 
+def _is_validation_error(cls: type) -> bool:
+    return is_subclass_of(cls, "pydantic_core", "ValidationError")
+
+
+def _validation_error(cls: Any, title: str, errors: object) -> Any:
+    """Pydantic's error keeps its state out of reach, but can be made from a list of what was wrong."""
+    custom = sys.modules["pydantic_core"].PydanticCustomError
+    details = [
+        {
+            "type": custom(each["type"], each["msg"], each.get("ctx")),
+            "loc": tuple(each["loc"]),
+            "input": each["input"],
+        }
+        for each in (errors if isinstance(errors, list) else ())
+    ]
+    return cls.from_exception_data(title, details)
+
+
 def exception_shape(cls: type[BaseException], name: str) -> Shape:
     slots = slots_of(cls)
     is_group = issubclass(cls, BaseExceptionGroup)
+    is_validation = _is_validation_error(cls)
     if is_group:
         del slots["message"], slots["exceptions"]
     if issubclass(cls, AttributeError):
@@ -95,6 +116,10 @@ def exception_shape(cls: type[BaseException], name: str) -> Shape:
         if is_group:
             parts[":title"] = str.__str__(error.message)
             parts |= {f":member{index}": member for index, member in enumerate(error.exceptions)}
+        elif is_validation:
+            parts |= {":title": error.title, ":errors": None}
+            with suppress(Exception):
+                parts[":errors"] = json.loads(error.json(include_url=False))
         return parts
 
     def fill(error: BaseException, parts: dict[str, Any]) -> BaseException:
@@ -111,12 +136,14 @@ def exception_shape(cls: type[BaseException], name: str) -> Shape:
                 vars(error)[key] = value
         return error
 
-    def make_group(parts: dict[str, Any]) -> BaseException:
-        members: Any = [_as_exception(member) for member in _numbered(parts, ":member")]
-        return fill(BaseExceptionGroup.__new__(cls, parts[":title"], members), parts)  # type: ignore[type-var]
+    def make(parts: dict[str, Any]) -> BaseException:
+        if is_group:
+            members: Any = [_as_exception(member) for member in _numbered(parts, ":member")]
+            return fill(BaseExceptionGroup.__new__(cls, parts[":title"], members), parts)  # type: ignore[type-var]
+        return fill(_validation_error(cls, parts[":title"], parts[":errors"]), parts)
 
-    if is_group:
-        return Shape("exception", split, make_group, name=name)
+    if is_group or is_validation:
+        return Shape("exception", split, make, fill=fill, name=name, inspects=True)
     return Shape("exception", split, new=lambda: _allocate(cls), fill=fill, name=name)
 
 
@@ -136,7 +163,7 @@ def can_restore(cls: type) -> bool:
     if not issubclass(cls, BaseException):
         return False
     try:
-        return issubclass(cls, BaseExceptionGroup) or type(_allocate(cls)) is cls
+        return issubclass(cls, BaseExceptionGroup) or _is_validation_error(cls) or type(_allocate(cls)) is cls
     except Exception:
         return False
 

@@ -2,7 +2,9 @@
 
 import dataclasses
 import sys
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, Flag
 from functools import partial
 from types import BuiltinFunctionType, MemberDescriptorType
@@ -46,6 +48,25 @@ def attributes_of(instance: Any, slots: dict[str, Any]) -> dict[str, Any]:
         except AttributeError:
             continue
     return state
+
+
+def overwrite(target: Any, source: Any) -> None:
+    """Gives a container or an instance the contents of another of its type."""
+    if isinstance(target, list | bytearray | deque):
+        target.clear()
+        target.extend(source)
+    elif isinstance(target, dict | set):
+        target.clear()
+        target.update(source)
+    elif not isinstance(target, tuple | frozenset | slice):
+        if type(target).__dictoffset__:
+            vars(target).clear()
+            vars(target).update(vars(source))
+        for slot in slots_of(type(target)).values():
+            with suppress(AttributeError):  # Unset, or read-only.
+                slot.__delete__(target)
+            with suppress(AttributeError):
+                slot.__set__(target, slot.__get__(source))
 
 
 def is_subclass_of(cls: type, module: str, name: str) -> bool:
@@ -156,7 +177,7 @@ def object_shape(cls: Any, name: str, fields: dict[str, Default | None]) -> Shap
 def _complete_model(model: Any) -> None:
     """Adds what pydantic expects of a model that was saved by an earlier form of its class."""
     cls = type(model)
-    empty = {
+    empty: dict[str, Any] = {
         "__pydantic_fields_set__": set(cls.model_fields),
         "__pydantic_extra__": {} if cls.model_config.get("extra") == "allow" else None,
         "__pydantic_private__": {} if cls.__private_attributes__ else None,

@@ -9,6 +9,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import PurePath
 from types import ModuleType
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -34,6 +35,7 @@ def name_of(cls: type) -> str:
     return name
 
 
+@lru_cache(maxsize=1024)
 def parse(name: str) -> tuple[str, str, str]:
     """Gives the module (empty for a registered name), the last word of its file's name, and the qualname."""
     place, _, qualname = name.partition("#")[0].rpartition(":")
@@ -50,16 +52,15 @@ def dotted(name: str) -> str:
 def find_class(name: str, is_savable: Callable[[type], bool]) -> type:
     """Raises `CannotResume` unless exactly one class fits. Imports nothing."""
     module, stem, qualname = parse(name)
-    known = _hidden_classes.get(name) or classes_by_name.get(dotted(name))
+    known = _hidden_classes.get(name) if "#" in name else None
+    if known is None and classes_by_name:
+        known = classes_by_name.get(dotted(name))
     if known is None and module == "__main__":
         known = classes_by_name.get(f"{stem}.{qualname}")
     if known is not None:
         return known
     for candidate in _modules_for(module, stem):
-        if "#" in name:
-            found = _hidden_in(candidate, qualname, is_savable)
-        else:
-            found = _shown_by(candidate, qualname)
+        found = _hidden_in(candidate, qualname, is_savable) if "#" in name else _shown_by(candidate, qualname)
         if found is not None:
             return found
     raise CannotResume(
@@ -68,9 +69,14 @@ def find_class(name: str, is_savable: Callable[[type], bool]) -> type:
     )
 
 
+@lru_cache
+def _file_stem(path: str) -> str:
+    return PurePath(path).stem
+
+
 def _stem(module: str) -> str:
     if module in _MAIN:
-        return PurePath(getattr(sys.modules.get(module), "__file__", None) or "").stem
+        return _file_stem(getattr(sys.modules.get(module), "__file__", None) or "")
     return module.rpartition(".")[2]
 
 
@@ -102,7 +108,8 @@ def _live_classes(module: str, qualname: str) -> list[type]:
     seen: dict[int, type] = {}
     pending: list[type] = [object]
     while pending:
-        for cls in type.__subclasses__(pending.pop()):
+        children: list[type] = type.__subclasses__(pending.pop())
+        for cls in children:
             if id(cls) not in seen:
                 seen[id(cls)] = cls
                 pending.append(cls)

@@ -1,6 +1,7 @@
 """From records back to objects."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from flowengine.core.errors import CannotResume
@@ -38,7 +39,7 @@ class Reader:
         return self._whole(self._shape(term), term, self._parts(term[1], links))
 
     def document(self, items: list[Any]) -> tuple[Any, dict[int, Record], dict[int, Any]]:
-        """Loads a term and the bodies and links that follow it. Also gives those records, and their objects."""
+        """Loads a term and the bodies and links after it. Also gives those records, and their objects."""
         records = dict(enumerate(zip(items[1::2], items[2::2], strict=True)))
         objects = self.objects(records)
         return objects[0] if items[0] == HOLE else self.value(items[0]), records, objects
@@ -80,6 +81,9 @@ class Reader:
         hashing = [key for key, (turn, _, _) in pending.items() if turn]
         while pending:
             ready = [key for key in pending if all(map(objects.__contains__, knot[key][1]))]
+            if not ready:
+                self._start_groups(knot, pending, objects)
+                continue
             first = min(pending[key][0] for key in ready)
             for key in ready:
                 if pending[key][0] == first:
@@ -88,6 +92,18 @@ class Reader:
                     objects[key] = self._whole(shape, term, parts, objects.get(key))
         if not self._lenient and not all(item in objects[key] for key in hashing for item in objects[key]):
             raise CannotResume("the hash of a key depends on the set or dict that holds it")
+
+    def _start_groups(
+        self, knot: dict[int, Record], pending: dict[int, Any], objects: dict[int, Any]
+    ) -> None:
+        """Makes the exception groups whose members exist, without the causes that do not. They are filled later."""
+        count = len(objects)
+        for key, (_, shape, term) in pending.items():
+            if shape.fill and key not in objects:
+                with suppress(ValueError):
+                    objects[key] = shape.make(self._parts(term[1], map(objects.get, knot[key][1])))
+        if len(objects) == count:
+            raise CannotResume("immutable values hold each other")
 
     def _shape(self, term: list[Any]) -> Shape:
         if len(term) == 2:
@@ -118,7 +134,7 @@ class Reader:
 
     def _whole(self, shape: Any, term: list[Any], parts: Parts, empty: Any = None) -> Any:
         try:
-            if shape.make:
+            if shape.make and empty is None:
                 return shape.make(parts)
             made = shape.new() if empty is None else empty
             shape.fill(made, parts)

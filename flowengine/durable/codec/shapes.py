@@ -27,11 +27,13 @@ class Refusal(Exception):
     """Why a value cannot be saved, as the end of a sentence that starts with where it is."""
 
     path = ""
+    part: object = None
+    """The inline value at fault, if it is not the object being written."""
 
 
 @attrs.frozen
 class Shape:
-    """One type's stored form. It has `make`, or else `new` and `fill`, which let it be part of a cycle."""
+    """One type's stored form. It has `make`, or `new` and `fill`, which let it close a cycle."""
 
     kind: str
     split: Callable[[Any], Parts]

@@ -84,7 +84,10 @@ def unpack(data: bytes) -> Any:
 
 def seal(document: list[Any]) -> bytes:
     """Encodes an array that starts with `VERSION`."""
-    data = pack(document)
+    try:
+        data = cbor2.dumps(document)
+    except UnicodeEncodeError:
+        data = pack(document)
     return data + crc32(data).to_bytes(4, "little")
 
 

@@ -1,6 +1,7 @@
 """From objects to records: one for each object that has an identity worth keeping."""
 
 from collections.abc import Mapping
+from datetime import datetime, time
 from typing import Any
 
 import attrs
@@ -10,13 +11,14 @@ from flowengine.durable.codec.catalog import refusal_for, shapes
 from flowengine.durable.codec.exceptions import as_text
 from flowengine.durable.codec.graph import HOLE, Node, knots, reachable
 from flowengine.durable.codec.reader import Reader
-from flowengine.durable.codec.shapes import Parts, Refusal, Shape
+from flowengine.durable.codec.shapes import Refusal, Shape
 from flowengine.durable.codec.wire import ATOMS, TooLarge, pack, pack_within
 
 SHORT = 16
 """A tuple of up to this many atoms is written inline."""
 _FEW_PARTS = 32
 _all_atoms = ATOMS.issuperset
+_all_text = frozenset({str}).issuperset
 
 
 @attrs.frozen
@@ -42,7 +44,12 @@ def unsavable(what: str, refusal: Refusal) -> UnsavableValue:
     return error
 
 
-def flatten(value: object, limits: Limits, known: Mapping[int, Node]) -> tuple[Any, dict[int, Node]]:
+def is_flat(mapping: dict[Any, Any]) -> bool:
+    """Whether it maps text to atoms."""
+    return _all_text(map(type, mapping)) and _all_atoms(map(type, mapping.values()))
+
+
+def flatten(value: Any, limits: Limits, known: Mapping[int, Node]) -> tuple[Any, dict[int, Node]]:
     """Gives the value's term, and nodes by `id` for the objects it reaches that are not `known` already.
 
     The term is `HOLE` if the value is itself such an object, and otherwise there are none. Raises `Refusal`.
@@ -50,15 +57,30 @@ def flatten(value: object, limits: Limits, known: Mapping[int, Node]) -> tuple[A
     cls = type(value)
     if cls in ATOMS:
         return value, {}
-    if cls is tuple and len(value) <= SHORT and _all_atoms(map(type, value)):  # type: ignore[arg-type,call-overload]
-        return ("tuple", value), {}
+    # Only for speed: a walk gives the same.
+    if cls is dict and len(value) <= _FEW_PARTS and id(value) not in known and is_flat(copy := value.copy()):
+        return HOLE, {id(value): (pack(("dict", copy)), (), value)}
     walk = _Walk(limits, known)
     return walk.run(value), walk.nodes
 
 
+def is_unchanged(node: Node, limits: Limits) -> bool:
+    """Whether the object itself, leaving aside those it links to, is still as its node says."""
+    walk = _Walk(limits, {})
+    try:
+        body = walk.body(node[2], shapes[type(node[2])])
+    except (Refusal, TooLarge):
+        return False
+    return (body, tuple(map(id, walk.links))) == node[:2]
+
+
 def numbered(nodes: Mapping[int, Node]) -> list[Any]:
     """Each body and its links, which become positions. KeyError: a link leads outside these nodes."""
-    number = dict(zip(nodes, range(len(nodes)), strict=True)).__getitem__
+    if len(nodes) == 1:
+        ((body, links, _),) = nodes.values()
+        if not links:
+            return [body, links]
+    number = {key: position for position, key in enumerate(nodes)}.__getitem__
     items: list[Any] = []
     for body, links, _ in nodes.values():
         items += (body, links and list(map(number, links)))
@@ -68,22 +90,28 @@ def numbered(nodes: Mapping[int, Node]) -> list[Any]:
 class _Walk:
     """One value, breadth first."""
 
-    __slots__ = ("count", "known", "limits", "links", "nodes", "probing", "size")
+    __slots__ = ("count", "delicate", "known", "limits", "links", "nodes", "probing", "room")
 
-    def __init__(self, limits: Limits, known: Mapping[int, Node], probing: bool = False) -> None:
+    def __init__(self, limits: Limits, known: Mapping[int, Node]) -> None:
         self.limits = limits
         self.known = known
-        self.probing = probing
+        self.room = limits.max_bytes
         self.nodes: dict[int, Node] = {}
-        self.size = 0
-        # The objects in the holes of the body being written, and how many parts it has.
+        # Only trying a part of an exception: other exceptions are passed over, since they never fail.
+        self.probing = False
+        # Has met an object that inspects its parts as it is loaded.
+        self.delicate = False
+        # The objects in the holes of the body being written, and how many parts that has.
         self.links: list[Any] = []
         self.count = 0
 
-    def run(self, root: object) -> Any:
-        shape = shapes[type(root)]
+    def run(self, root: Any) -> Any:
+        cls = type(root)
+        if cls is tuple and len(root) <= SHORT and _all_atoms(map(type, root)):
+            return ("tuple", root)
+        shape = shapes[cls]
         if shape is not None and shape.inline:
-            term = self._term(root)
+            term = self._compound(shape, root)
             if not self.links:
                 return term
         if id(root) not in self.known:
@@ -94,46 +122,53 @@ class _Walk:
         nodes, known, limits = self.nodes, self.known, self.limits
         queue = [(root, 1)]
         parents: dict[int, Any] = {id(root): None}
-        delicate = repeated = False
+        repeated = False
         try:
             for value, depth in queue:
                 shape = shapes[type(value)]
-                if shape is None:
-                    raise refusal_for(value)
-                self.links = links = []
-                self.count = 0
-                if shape.kind == "exception":
+                if shape is not None and shape.kind == "exception":
                     if self.probing:
                         continue
-                    depth = 0  # Its parts were tried on their own, and a long chain of causes is no fault.
+                    depth = 0  # Its parts are tried on their own, and a long chain of causes is no fault.
                 elif depth > limits.max_depth:
                     raise Refusal(f"is nested more than {limits.max_depth} deep. Flatten it.")
-                term = self._compound(shape, value)
-                body = (
-                    pack(term)
-                    if self.count <= _FEW_PARTS
-                    else pack_within(term, limits.max_bytes - self.size)
-                )
-                self.size += len(body)
-                if self.size > limits.max_bytes:
-                    raise TooLarge
-                nodes[id(value)] = (body, tuple(map(id, links)) if links else (), value)
-                if links:
-                    delicate = delicate or (shape.inspects and type(term[1]) is list)
-                    for child in links:
-                        key = id(child)
-                        if key in parents:
-                            repeated = True
-                        elif key not in known:
-                            parents[key] = value
-                            queue.append((child, depth + 1))
+                body = self.body(value, shape)
+                links = self.links
+                if not links:
+                    nodes[id(value)] = (body, (), value)
+                    continue
+                nodes[id(value)] = (body, tuple(map(id, links)), value)
+                for child in links:
+                    key = id(child)
+                    if key in parents:
+                        repeated = True
+                    elif key not in known:
+                        parents[key] = value
+                        queue.append((child, depth + 1))
         except TooLarge:
             raise too_large(limits) from None
         except Refusal as refusal:
-            refusal.path = _path(value, parents) + refusal.path
+            refusal.path = _path(value, parents)
+            if refusal.part is not None:
+                refusal.path += _step(value, refusal.part)
             raise
-        if delicate and repeated and not self.probing:
+        if repeated and self.delicate and not self.probing:
             self._try_cycles()
+
+    def body(self, value: object, shape: Shape | None) -> bytes:
+        """Encodes one object, and leaves those it links to in `links`."""
+        if shape is None:
+            raise refusal_for(value)
+        self.links = []
+        self.count = 0
+        term = self._compound(shape, value)
+        body = pack(term) if self.count <= _FEW_PARTS else pack_within(term, self.room)
+        self.room -= len(body)
+        if self.room < 0:
+            raise TooLarge
+        if self.links and shape.inspects and (type(term[1]) is list or shape.name):
+            self.delicate = True
+        return body
 
     def _term(self, value: Any) -> Any:
         cls = type(value)
@@ -141,10 +176,14 @@ class _Walk:
             self.count += len(value)
             return ("tuple", value)
         shape = shapes[cls]
-        if shape is not None and shape.inline:
+        if shape is None or not shape.inline:
+            self.links.append(value)
+            return HOLE
+        try:
             return self._compound(shape, value)
-        self.links.append(value)
-        return HOLE
+        except Refusal as refusal:
+            refusal.part = value
+            raise
 
     def _compound(self, shape: Shape, value: object) -> tuple[Any, ...]:
         try:
@@ -166,24 +205,23 @@ class _Walk:
             parts = [part if type(part) in ATOMS else term(part) for part in parts]
         return (shape.kind, parts, shape.name) if shape.name else (shape.kind, parts)
 
-    def _salvage(self, parts: Any) -> Parts:
+    def _salvage(self, parts: Any) -> Any:
         """Turns the parts of an exception that cannot be saved, or would crowd out the rest, into text."""
-        room = (self.limits.max_bytes - self.size) // 8
-        limits = Limits(room, self.limits.max_depth)
+        limits = Limits(self.room // 8, self.limits.max_depth)
         for key, part in parts.items():
-            try:
-                if type(part) in (str, bytes):
-                    fits = len(part) <= room or key == ":bases"
-                else:
-                    fits = part is None or len(pack(_Walk(limits, self.known, True).probe(part))) <= room
-            except Refusal:
-                fits = False
-            if not fits:
-                parts[key] = as_text(part, room)
-        return parts  # type: ignore[no-any-return]
+            if key != ":bases" and not self._fits(part, limits):
+                parts[key] = as_text(part, limits.max_bytes)
+        return parts
 
-    def probe(self, value: object) -> Any:
-        return value if type(value) in ATOMS else self.run(value)
+    def _fits(self, part: Any, limits: Limits) -> bool:
+        if type(part) in ATOMS:
+            return type(part) not in (str, bytes) or len(part) <= limits.max_bytes
+        probe = _Walk(limits, self.known)
+        probe.probing = True
+        try:
+            return len(pack(probe.run(part))) <= limits.max_bytes
+        except Refusal:
+            return False
 
     def _try_cycles(self) -> None:
         """Loads the cycles, since one through a hash or a registered type may not come back."""
@@ -210,15 +248,18 @@ def _path(value: object, parents: Mapping[int, Any]) -> str:
 
 
 def _step(parent: Any, child: object) -> str:
+    def is_child(part: object) -> bool:
+        return part is child or (isinstance(part, datetime | time) and part.tzinfo is child)
+
     shape = shapes[type(parent)]
     if shape is None or shape.kind == "custom":
         return "<its to_data>"
     if isinstance(parent, dict):
-        return next((f"[{key!r:.60}]" for key, part in list(parent.items()) if part is child), "<a key>")
+        return next((f"[{key!r:.60}]" for key, part in list(parent.items()) if is_child(part)), "<a key>")
     if isinstance(parent, set | frozenset):
         return "<a member>"
     parts = shape.split(parent)
     if isinstance(parts, dict):
-        return next((f".{name}" for name, part in parts.items() if part is child), "<a part>")
+        return next((f".{name}" for name, part in parts.items() if is_child(part)), "<a part>")
     items = list(parent) if hasattr(parent, "__len__") else []
-    return next((f"[{index}]" for index, part in enumerate(items) if part is child), "<a part>")
+    return next((f"[{index}]" for index, part in enumerate(items) if is_child(part)), "<a part>")
