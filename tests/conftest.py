@@ -4,6 +4,8 @@ import pytest
 
 from flowengine.testing import FakeClock
 
+pytest_plugins = ["tests.databases"]
+
 
 @pytest.fixture
 def clock():

@@ -156,7 +156,10 @@ class Claim:
     """Fresh for each claim."""
     lease: float
     flows: Mapping[str, int | None]
-    """The flows served, each with the most runs that may hold a live lease at once, over all workers."""
+    """The flows served, each with the most runs that may hold a live lease at once, over all workers.
+
+    A run whose lease ran out keeps its place until it is taken over, since its owner may yet renew.
+    """
     count: int = 1
     """The most to take, of those that are due: highest priority first, then longest due."""
     id: str | None = None
@@ -203,7 +206,7 @@ class Store(ABC):
 
     @abstractmethod
     def next_due(self, flows: Collection[str]) -> float | None:
-        """The earliest `due_at` among runs of those flows. Writes nothing."""
+        """The earliest `due_at` among runs of those flows, whatever their limits. Writes nothing."""
 
     @abstractmethod
     def await_change(self, timeout: float) -> bool:
@@ -218,7 +221,8 @@ class Store(ABC):
     ) -> Delivery | None:
         """Adds a letter, unless the key is known or the run is complete or cancelled. None: no such run.
 
-        A run that listens on the topic stops listening on it, and is due now if it is `WAITING`.
+        A known key is `DUPLICATE` in any state. A run that listens on the topic stops listening on it,
+        and is due now if it is `WAITING`.
         """
 
     @abstractmethod
@@ -257,7 +261,7 @@ class Store(ABC):
         """How many runs each flow has in each state, in a time that does not grow with the store."""
 
     @abstractmethod
-    def put_outline(self, digest: str, outline: bytes) -> None:
+    def put_outline(self, digest: str, outline: bytes, connection: Any = None) -> None:
         """Keeps the shape of a flow, for readers that lack its code. Does nothing if it is known."""
 
     @abstractmethod
