@@ -7,14 +7,14 @@ from itertools import chain, count, repeat
 from typing import Any
 
 from flowengine.core.errors import CannotResume, UnsavableValue
-from flowengine.durable.codec import DEFAULT_LIMITS, dumps
+from flowengine.durable.codec import DEFAULT_LIMITS, digest, dumps
 from flowengine.durable.codec.catalog import shapes
 from flowengine.durable.codec.graph import HOLE, Record, reachable
 from flowengine.durable.codec.instances import overwrite
 from flowengine.durable.codec.reader import Reader
 from flowengine.durable.codec.wire import ATOMS, VERSION, damaged, seal, unpack, unseal
 from flowengine.durable.codec.writer import SHORT, Limits, is_unchanged, too_large, unsavable
-from flowengine.durable.heap_groups import Cell, Group, State, read_chain
+from flowengine.durable.heap_groups import Cell, Doubt, Group, State, read_chain
 from flowengine.durable.heap_planner import CellRefusal, Planner
 
 _all_atoms = ATOMS.issuperset
@@ -156,7 +156,8 @@ class Heap(State):
         ids = self._adopt(group, records, objects)
         group.numbers = {key: number for number, key in ids.items()}
         group.cells = {name: (str(serial), None, ids[root]) for name, (serial, root) in cells.items()}
-        group.doubt = group.size  # Unknown, and measuring it once costs less than this load did.
+        # How much is dead is unknown, and measuring that once costs less than this load did.
+        group.doubt = Doubt(group.size, len(records))
         self.cells.update(group.cells)
         self.serial = max(self.serial, int(group.serial))
         return [(serial, name, objects[root]) for name, (serial, root) in cells.items()]
@@ -261,18 +262,17 @@ class Heap(State):
         plan._size = size
         return plan
 
-    def _size_of(self, value: object) -> int | None:
-        """None if it cannot be saved."""
-        try:
-            return len(dumps(value, "", self.limits))
-        except UnsavableValue:
-            return None
-
     def _largest(self, plan: Plan, touched: Mapping[str, object]) -> str:
         """The cell to blame for a plan that is too large."""
+
+        def size(name: str) -> int:
+            try:
+                return len(dumps(touched.get(name), name, self.limits))
+            except UnsavableValue:
+                return self.limits.max_bytes
+
         changed = plan.changed
-        names = [name for name in touched if name in changed] or [next(iter(changed))]
-        return max(names, key=lambda name: self._size_of(touched.get(name)) or self.limits.max_bytes)
+        return max([name for name in touched if name in changed] or [next(iter(changed))], key=size)
 
     def apply(self, plan: Plan) -> None:
         """Takes the plan's rows as saved."""
@@ -290,27 +290,28 @@ class Heap(State):
     def roll_back(self, name: str) -> Any:
         """Gives a cell's last saved value, having put its objects back, in place, as they were then.
 
-        For use after `UnsavableValue`: other cells that share the objects are mended too. KeyError: the cell
-        was never saved.
+        For use after `UnsavableValue`: other cells that share the objects are mended too. If one cannot be
+        put back, such as a registered type's, gives a copy. KeyError: the cell was never saved.
         """
         _, row, root = self.cells[name]
         reader = Reader()
         if not root:
             return reader.value(unseal(row)[2])  # type: ignore[arg-type]
         nodes = self.homes[root].nodes
-        for key in reversed(reachable([root], self.links)):
-            body, links, value = node = nodes[key]
+        keys = reachable([root], self.links)
+        for key in reversed(keys):
+            body, links, value = nodes[key]
             shape = shapes[type(value)]
-            # A registered type's data may be new each time, so only a refusal shows that it changed.
-            if (
-                shape is None
-                or shape.kind == "exception"
-                or (shape.kind == "custom" and self._size_of(value))
-            ):
-                continue
-            if not is_unchanged(node, self.limits):
-                overwrite(value, reader.value(unpack(body), (nodes[link][2] for link in links)))
-        return nodes[root][2]
+            parts = [nodes[link][2] for link in links]
+            if shape is None or shape.kind in ("exception", "custom") or float in map(type, parts):
+                continue  # It cannot be reset from outside, or `_adopt` kept only the place of a part.
+            if not is_unchanged(nodes[key], self.limits):
+                overwrite(value, reader.value(unpack(body), iter(parts)))
+        copy = reader.objects({key: nodes[key][:2] for key in keys})[root]
+        with suppress(UnsavableValue):
+            if digest(nodes[root][2], name, self.limits) == digest(copy, name, self.limits):
+                return nodes[root][2]
+        return copy
 
     def lend(self, objects: Iterable[object]) -> Loan | None:
         """Finds the saved objects, if any, that these lead to through whatever could be saved.
@@ -333,7 +334,7 @@ class Heap(State):
                 if shape.kind == "custom":
                     with suppress(Exception):
                         data += shape.split(value)
-                elif gc.is_tracked(value):  # An untracked container holds only atoms.
+                else:
                     parents.append(value)
             # The collector lists what objects hold in one step, whatever other threads are doing.
             level = gc.get_referents(*parents) + data

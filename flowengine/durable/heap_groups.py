@@ -8,7 +8,7 @@ Rewriting works from the saved records and never from live objects, which a runn
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -19,6 +19,18 @@ from flowengine.durable.codec.writer import Limits, numbered
 
 Cell = tuple[str, bytes | None, int]
 """Its serial number as text; its row, unless it is in a group; and the `id` of its object, or 0."""
+
+
+class Doubt(NamedTuple):
+    """What has happened to a group since it was last measured for how much of it is dead."""
+
+    size: int
+    """The bytes that may have died."""
+    work: int
+    """The objects read, a kilobyte counting as one."""
+
+
+NO_DOUBT = Doubt(0, 0)
 
 
 @attrs.define(eq=False)
@@ -32,8 +44,7 @@ class Group:
     numbers: dict[int, int] | None = None
     """Each object's number in the rows. None for a lone cell, whose row cannot be extended."""
     next_number: int = 0
-    doubt: int = 0
-    """How many bytes may have died since that was last measured."""
+    doubt: Doubt = NO_DOUBT
 
     @property
     def serial(self) -> str:
@@ -67,7 +78,7 @@ class Segment:
     key: str
     cells: dict[str, Cell | None]
     nodes: dict[int, Node]
-    doubt: int = 0
+    doubt: Doubt = NO_DOUBT
     numbers: dict[int, int] = attrs.field(init=False)
     row: bytes = attrs.field(init=False)
 

@@ -6,7 +6,17 @@ from typing import Any
 from flowengine.durable.codec.graph import HOLE, Node, reachable
 from flowengine.durable.codec.shapes import Refusal
 from flowengine.durable.codec.writer import flatten
-from flowengine.durable.heap_groups import Cell, Group, Segment, State, lone_group, put_or_drop, weight
+from flowengine.durable.heap_groups import (
+    NO_DOUBT,
+    Cell,
+    Doubt,
+    Group,
+    Segment,
+    State,
+    lone_group,
+    put_or_drop,
+    weight,
+)
 
 _SMALL_GROUP = 512
 """Below this many bytes, a group is cheaper to rewrite than to extend."""
@@ -127,11 +137,11 @@ class Planner:
         """The usual case, where no cell shares anything, before or after."""
         saved, homes, moves = self._saved, self._homes, self._moves
         old = {}
-        for name in moves:
-            if (cell := saved.get(name)) and cell[2]:
+        for moved in moves:
+            if (cell := saved.get(moved)) and cell[2]:
                 if cell[1] is None:
                     return False
-                old[name] = homes[cell[2]]
+                old[moved] = homes[cell[2]]
         new = []
         for name, root, nodes in self._pieces:
             assert name is not None
@@ -253,16 +263,7 @@ class Planner:
         if main and main.numbers is not None and main.size > _SMALL_GROUP and not compact:
             segment = self._segment(main, joining, patched)
             let_go = [main.nodes[key] for key in suspects if key in main.nodes]
-            segment.doubt = main.doubt + len(segment.row) + weight((), let_go)
-            size = main.size + len(segment.row)
-            # Measuring costs as much as the group, so it waits until that much work has been done.
-            worth_keeping = True
-            if 2 * segment.doubt > size or len(main.cells) <= len(joining):
-                cells = self._cells_after(main, joining)
-                live = reachable((cell[2] for cell in cells.values()), self._links)
-                worth_keeping = 4 * weight(cells, map(self._node, live)) > 3 * size
-                segment.doubt = 0
-            if worth_keeping:
+            if self._is_worth_appending(segment, let_go):
                 for group in others:
                     self._drop(group)
                 self.segments.append(segment)
@@ -274,6 +275,22 @@ class Planner:
             self._drop(group)
         spare = [group.serial for group in groups if group.numbers is not None]
         self._rewrite(self._cells_after(main, joining), lambda: spare.pop() if spare else new_serial())
+
+    def _is_worth_appending(self, segment: Segment, let_go: list[Node]) -> bool:
+        """False once a quarter of the group is found dead. Notes the segment's doubt."""
+        group = segment.group
+        size = group.size + len(segment.row)
+        doubted = len(segment.row) + weight((), let_go)
+        work = 1 + len(segment.nodes) + len(let_go) + doubted // 1000
+        segment.doubt = doubt = Doubt(group.doubt.size + doubted, group.doubt.work + work)
+        # Measuring walks the whole group, so it waits until it may pay and about as much work has been done.
+        due = 2 * doubt.size > size and 4 * doubt.work > len(group.nodes)
+        if not due and len(group.cells) > len(segment.cells):
+            return True
+        segment.doubt = NO_DOUBT
+        cells = self._cells_after(group, segment.cells)
+        live = reachable((cell[2] for cell in cells.values()), self._links)
+        return 4 * weight(cells, map(self._node, live)) > 3 * size
 
     def _cells_after(self, group: Group | None, changes: Mapping[str, Cell | None]) -> dict[str, Cell]:
         cells = dict(group.cells) if group else {}

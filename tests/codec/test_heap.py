@@ -222,3 +222,27 @@ def test_rolling_back_mends_shared_objects_in_place():
     assert saved.heap.roll_back("day") == dt.date.min
     assert outline(cells) == before
     assert saved.heap.plan(cells).rows == {}
+
+
+def test_rolling_back_gives_a_copy_of_what_cannot_be_reset():
+    class Sealed:
+        def __init__(self, content):
+            self.content = content
+
+    register_type(Sealed, lambda sealed: [sealed.content], lambda data: Sealed(*data))
+    saved, cell = Saved(), [Sealed(1)]
+    saved.save({"cell": cell})
+    assert saved.heap.roll_back("cell") is cell
+    cell[0].content = threading.Lock()
+    copy = saved.heap.roll_back("cell")
+    assert copy[0].content == 1
+    assert saved.heap.plan({"cell": copy}).rows == {}
+
+
+def test_lending_finds_objects_that_the_garbage_collector_ignores():
+    saved, buffer = Saved(), bytearray()
+    saved.save({"buffer": buffer})
+    loan = saved.heap.lend([{"into": buffer}])
+    buffer += b"new"
+    saved.save({}, loans=[loan])
+    assert saved.load() == {"buffer": b"new"}

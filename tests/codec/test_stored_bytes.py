@@ -1,6 +1,8 @@
 """Whatever the bytes, only `CannotResume` comes out, and nothing that they name is imported or called."""
 
 import contextlib
+import json
+import pathlib
 import random
 import sys
 import zlib
@@ -9,9 +11,9 @@ import cbor2
 import pytest
 
 from flowengine.core.errors import CannotResume
-from flowengine.durable.codec import Unloaded, dumps, loads
+from flowengine.durable.codec import Unloaded, digest, dumps, loads
 from flowengine.durable.heap import Heap
-from tests.codec.support import Saved
+from tests.codec.support import Saved, outline
 from tests.codec.test_values import EXAMPLES, Order
 
 calls = []
@@ -110,3 +112,19 @@ def test_what_a_row_names_is_never_imported_or_called(kind, target, define, tmp_
 def test_the_tags_of_other_cbor_writers_are_refused():
     with pytest.raises(CannotResume):
         loads(sealed(cbor2.dumps([1, cbor2.CBORTag(36, "a MIME message")])))
+
+
+FORMAT_1 = pathlib.Path(__file__).with_name("format_1.json")
+"""What format 1 wrote for the examples and one heap. Users have such data, so never write it again."""
+
+
+def test_format_1_still_loads_and_digests_the_same():
+    stored = json.loads(FORMAT_1.read_text())
+    for value, (data, fingerprint) in zip(EXAMPLES, stored["examples"], strict=False):
+        assert outline(loads(bytes.fromhex(data))) == outline(value)
+        assert digest(value).hex() == fingerprint
+    values = Heap.load({key: bytes.fromhex(row) for key, row in stored["rows"].items()})[1]
+    assert list(values) == ["n", "items", "error", "result"]
+    assert values["items"] == [Order("done"), "x" * 600]
+    assert values["result"][0] is values["items"][0]
+    assert repr(values["error"].exceptions) == "(FileNotFoundError(2, 'no'),)"

@@ -89,6 +89,7 @@ class Checked:
     count: int = pydantic.Field(default=1, gt=0)
 
 
+# Add only at the end: format_1.json has these in order.
 EXAMPLES = [
     *(None, True, 0, -(2**200), 2**64, 1.0, -0.0, float("nan"), float("inf"), 1j, ..., b"\0", bytearray(b"a")),
     *("", "a\0b", "\ud800", "\ud83d\ude00", {"\udfff": ["\ud800"] * 50}, ("\ud800",)),
