@@ -1,15 +1,20 @@
 """Find the mistakes that only show when a tree's parts are read together."""
 
 from collections.abc import Collection, Iterator
+from typing import Literal
 
 from flowengine.trees.model import SUBROUTINE, Action, Node, Tree
 from flowengine.trees.parsing import Host
 from flowengine.trees.problems import Report, json_path
 from flowengine.trees.values import Dynamic, Hole
 
+# What to do about a subroutine that is not among the known trees.
+IfUnknown = Literal["refuse", "warn", "allow"]
 
-def check_tree(tree: Tree, report: Report, host: Host, tree_names: Collection[str], all_known: bool) -> None:
-    """`all_known` is false when the host may supply other subroutines than `tree_names`."""
+
+def check_tree(
+    tree: Tree, report: Report, host: Host, tree_names: Collection[str], unknown: IfUnknown
+) -> None:
     if tree.nodes and tree.root not in tree.nodes:
         advice = report.guess(tree.root, tree.nodes, "Add it, or name another in RootTreeNodeKey.")
         report.refuse(tree.keys, f"the root node {tree.root!r} does not exist", advice)
@@ -25,7 +30,7 @@ def check_tree(tree: Tree, report: Report, host: Host, tree_names: Collection[st
         for action in node.actions:
             _check_retries(action, node, report)
             if action.name == SUBROUTINE:
-                _check_subroutine(action, report, tree_names, all_known)
+                _check_subroutine(action, report, tree_names, unknown)
             elif host.actions is not None and action.name not in host.actions:
                 advice = report.guess(action.name, host.actions, "Add it to `actions=`.")
                 report.warn(action.keys, f"the action {action.name!r} is not registered", advice)
@@ -89,10 +94,12 @@ def _check_retries(action: Action, node: Node, report: Report) -> None:
         report.warn(action.keys, message, "Give the action one: the node's Timeout does not count.")
 
 
-def _check_subroutine(action: Action, report: Report, tree_names: Collection[str], all_known: bool) -> None:
+def _check_subroutine(
+    action: Action, report: Report, tree_names: Collection[str], unknown: IfUnknown
+) -> None:
     given = action.input.template if action.input else None
     name = given.get("TreeName") if isinstance(given, dict) else None
-    if action.input and isinstance(name, str) and name not in tree_names:
+    if action.input and isinstance(name, str) and name not in tree_names and unknown != "allow":
         advice = report.guess(name, tree_names, "Add it to the file, or supply it with `subroutines=`.")
-        say = report.refuse if all_known else report.warn
+        say = report.refuse if unknown == "refuse" else report.warn
         say((*action.input.keys, "TreeName"), f"there is no tree called {name!r}", advice)

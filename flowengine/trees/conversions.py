@@ -57,6 +57,12 @@ def to_bool(value: Any) -> bool:
     raise TypeError(f"expected true or false, got {describe(value)}")
 
 
+def condition(value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    raise TypeError(f"a condition must be true or false, not {describe(value)}")
+
+
 def to_str(value: Any) -> str:
     if not isinstance(value, str | int | float | Decimal | Enum):
         raise TypeError(f"expected a string, got {describe(value)}")

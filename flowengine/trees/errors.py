@@ -26,6 +26,14 @@ class ActionNotFound(TreeError):
     """The walk reached an action that the host has not registered."""
 
 
+class AttemptFailed(TreeError):
+    """What `step_retrying` shows for an action that will be tried again. Its error is the cause."""
+
+
+class ResponseRejected(TreeError):
+    """A `RetryWhen` was true of an action's response."""
+
+
 class ActionFailed(TreeError):
     """An action failed and has no attempts left. Its last error is the cause."""
 

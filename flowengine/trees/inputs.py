@@ -26,7 +26,10 @@ from flowengine.trees.values import detach, public_fields
 
 _ARRAYS: dict[Any, type] = {
     **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Iterable, abc.Collection), list),
-    **{tuple: tuple, set: set, frozenset: frozenset, abc.Set: frozenset},
+    tuple: tuple,
+    set: set,
+    frozenset: frozenset,
+    abc.Set: frozenset,
 }
 _SCALARS: dict[type, Callable[[Any], Any]] = {
     bool: conversions.to_bool,
@@ -95,7 +98,7 @@ def _instance(value: Any, kind: Any) -> Any:
     return value
 
 
-def _scalar(value: Any, kind: type) -> Any:
+def _scalar(value: Any, kind: Any) -> Any:
     if issubclass(kind, Enum):
         return conversions.to_enum(value, kind)
     if type(value) is kind or (kind is str and value is None):  # as in C#, a string may be null
@@ -144,10 +147,14 @@ def _is_pydantic(kind: Any) -> bool:
     return hasattr(kind, "model_validate") and hasattr(kind, "model_fields")
 
 
+def _has_constructor(kind: Any) -> bool:
+    return attrs.has(kind) or dataclasses.is_dataclass(kind)
+
+
 def _is_record(kind: Any) -> bool:
     if not isinstance(kind, type) or issubclass(kind, dict | tuple):  # cattrs has TypedDict and NamedTuple
         return False
-    if attrs.has(kind) or dataclasses.is_dataclass(kind) or _is_pydantic(kind):
+    if _has_constructor(kind) or _is_pydantic(kind):
         return True
     return kind.__module__.partition(".")[0] not in sys.stdlib_module_names
 
@@ -211,7 +218,7 @@ def _record(value: Any, kind: Any) -> Any:
             arguments[name] = item  # the model's own validators may know what to do with it
     if is_pydantic:
         return kind.model_validate(arguments, by_name=True, by_alias=False)
-    if attrs.has(kind) or dataclasses.is_dataclass(kind):
+    if _has_constructor(kind):
         return kind(**arguments)
     instance = kind()
     for name, item in arguments.items():

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from flowengine.core.errors import DefinitionError
-from flowengine.trees.checks import check_tree
+from flowengine.trees.checks import IfUnknown, check_tree
 from flowengine.trees.errors import InvalidTree
 from flowengine.trees.model import DEFAULT_TREE, Tree
 from flowengine.trees.parsing import Host, TreeParser
@@ -42,7 +42,7 @@ def validate(
     for each in each_source(() if subroutines is None else subroutines):
         shelf.add(each)
     # A lone tree's subroutines are bound to be elsewhere.
-    return shelf.check(all_known=subroutines is not None or len(shelf.trees) > 1)
+    return shelf.check("refuse" if subroutines is not None or len(shelf.trees) > 1 else "warn")
 
 
 def each_source(sources: Sources) -> list[Source]:
@@ -57,7 +57,8 @@ def by_name(types: Types | None) -> dict[str, Any] | None:
     if types is None or isinstance(types, Mapping):
         return None if types is None else dict(types)
     try:
-        return {each.__name__: each for each in types}
+        listed: list[Any] = list(types)
+        return {each.__name__: each for each in listed}
     except (AttributeError, TypeError):
         raise DefinitionError("`types` is a list of classes, or a mapping from name to value") from None
 
@@ -91,11 +92,12 @@ class Shelf:
             raise InvalidTree(f"the folder {os.fspath(source)!r} has no {' or '.join(_SUFFIXES)} files")
         return [name for path in files for name in self._add_document(path, None)]
 
-    def check(self, *, all_known: bool, also_known: Iterable[str] = ()) -> list[Problem]:
+    def check(self, unknown: IfUnknown, also_known: Iterable[str] = ()) -> list[Problem]:
         names = {*self.trees, *also_known}
-        all_known = all_known and all(document.data is not None for document in self._documents)
+        if any(document.data is None for document in self._documents):
+            unknown = "allow"  # it may be in the file that could not be read
         for name, tree in self.trees.items():
-            check_tree(tree, self._homes[name].report, self._host, names, all_known)
+            check_tree(tree, self._homes[name].report, self._host, names, unknown)
         return list(dict.fromkeys(problem for document in self._documents for problem in document.problems()))
 
     def start_at(self, name: str, node: str) -> None:

@@ -76,3 +76,4 @@ class Tree:
     name: str
     root: str
     nodes: dict[str, Node]
+    reads_input: bool = False

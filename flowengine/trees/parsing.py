@@ -95,6 +95,9 @@ class _Fields:
         if name not in self.values:
             self._report.refuse(self.keys, f"the {self._what} has no {name}", suggestion)
 
+    def members(self, name: str) -> dict[str, Any]:
+        return self.get(name, _object, None) or {}
+
     def get(self, name: str, convert: Callable[[Any], T], default: T) -> T:
         if name not in self.values:
             return default
@@ -136,6 +139,7 @@ class TreeParser:
     def __init__(self, host: Host, report: Report) -> None:
         self._host, self._report = host, report
         self._compiled: dict[str, Expression] = {}
+        self._reads_input = False
 
     def tree(self, name: str, data: Any, keys: Keys) -> Tree:
         fields = self._fields(data, keys, "tree")
@@ -143,12 +147,10 @@ class TreeParser:
             return Tree(keys, name, "Root", {})
         fields.require("Tree", 'Write {"Tree": {"Root": {...}}}.')
         at = fields.at("Tree")
-        nodes = {
-            key: self._node(key, node, (*at, key)) for key, node in fields.get("Tree", _object, {}).items()
-        }
+        nodes = {key: self._node(key, node, (*at, key)) for key, node in fields.members("Tree").items()}
         if fields.values.get("Tree") == {}:
             self._report.refuse(at, "the tree has no nodes", 'Add a node called "Root".')
-        return Tree(at, name, fields.get("RootTreeNodeKey", to_str, "Root"), nodes)
+        return Tree(at, name, fields.get("RootTreeNodeKey", to_str, "Root"), nodes, self._reads_input)
 
     def _fields(self, data: Any, keys: Keys, what: str) -> _Fields | None:
         if isinstance(data, dict):
@@ -173,11 +175,11 @@ class TreeParser:
         kind = fields.get("Type", functools.partial(self._member, NodeType), None)
         if kind is NodeType.Unknown:
             self._report.invalid(fields.at("Type"), "the type Unknown acts as Selection", "Write Selection.")
-        for name in _FORBIDDEN.get(kind, ()):
-            if fields.values.pop(name, None) is not None:
+        for name in _FORBIDDEN.get(kind, ()) if kind else ():
+            if kind and fields.values.pop(name, None) is not None:
                 advice = "Remove it, or change the node's Type."
                 self._report.invalid(fields.at(name), f"a {kind.name} node ignores {name}", advice)
-        listed = fields.get("Actions", _object, {})
+        listed = fields.members("Actions")
         parsed = (
             self._action(name, action, (*fields.at("Actions"), name)) for name, action in listed.items()
         )
@@ -185,7 +187,7 @@ class TreeParser:
         if kind is not None and len(actions) == len(listed):
             self._check_placement(kind, actions, fields)
         is_summary = kind is NodeType.Leaf and [action.name for action in actions] == [SUMMARY]
-        cache_vars = fields.get("CacheVars", _object, {})
+        cache_vars = fields.members("CacheVars")
         return Node(
             keys,
             key,
@@ -383,6 +385,7 @@ class TreeParser:
             return None
         self._compiled[text] = expression
         facts = expression.facts
+        self._reads_input |= "TreeInput" in facts.roots
         return Hole(
             keys, text, expression.evaluate, not (facts.awaits or facts.calls_host), expression, in_object
         )

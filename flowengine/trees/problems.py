@@ -93,4 +93,6 @@ def describe(value: object) -> str:
         return f"the string {value[:60]!r}{'...' if len(value) > 60 else ''}"
     if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 200):
         return f"the number {value}"
-    return {dict: "an object", list: "an array"}.get(type(value)) or f"a value of type {type(value).__name__}"
+    if type(value) in (dict, list):
+        return "an object" if type(value) is dict else "an array"
+    return f"a value of type {type(value).__name__}"

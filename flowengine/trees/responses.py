@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from flowengine.core.registry import register_type
 from flowengine.trees.conversions import snake_case, to_int, to_str
 from flowengine.trees.problems import describe
 
@@ -20,6 +21,9 @@ class ActionResponse:
     status_code: int = 0
     output: Any = None
     error: str | None = attrs.field(default=None, kw_only=True, eq=False)
+
+
+register_type(ActionResponse, name="flowengine.ActionResponse")
 
 
 def as_response(value: Any) -> ActionResponse:

@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from flowengine.trees.conversions import condition, to_bool
 from flowengine.trees.errors import EvaluationError
 from flowengine.trees.expressions import Expression, Scope
 from flowengine.trees.expressions.access import INTERPRETER_TYPES
@@ -29,7 +30,7 @@ class Hole:
 
     keys: Keys
     text: str
-    evaluate: Callable[[Scope], Any]
+    evaluate: Callable[[Any], Any]  # of the scope or, for an executor, of the visit
     inline: bool  # runs no host code, so it can neither block nor await
     expression: Expression | None = None
     in_object: bool = False
@@ -57,7 +58,8 @@ class Dynamic:
         results = []
         for hole in self.holes:
             try:
-                result = hole.evaluate(scope) if hole.inline else await call(hole.evaluate, scope)
+                given = scope if hole.expression else scope.visit
+                result = hole.evaluate(given) if hole.inline else await call(hole.evaluate, given)
                 if convert is None and hole.expression:
                     result = detach(hole.expression.assert_type(result), json_like=hole.in_object)
             except Exception as error:
@@ -68,6 +70,17 @@ class Dynamic:
             return convert(value) if convert else value
         except Exception as error:
             raise failure(self.keys, "the value does not fit", error) from error
+
+    async def holds(self, scope: Scope, call: CallHost) -> bool:
+        """The value of a condition. An expression must give a real boolean: there is no truthiness."""
+        if not self.holes or self.holes[0].expression is None:
+            verdict: bool = await self.get(scope, call, to_bool)
+            return verdict
+        hole = self.holes[0]
+        try:
+            return condition(hole.evaluate(scope) if hole.inline else await call(hole.evaluate, scope))
+        except Exception as error:
+            raise hole.failure(error) from error
 
 
 def _fill(template: Any, results: Iterator[Any]) -> Any:

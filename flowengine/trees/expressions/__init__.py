@@ -25,15 +25,19 @@ _ASSERTED_TYPES: dict[str, Callable[[Any], bool]] = {
 }
 
 
-@attrs.define
 class Scope:
-    """The names that an expression sees."""
+    """The names that an expression sees, and the visit of the step that evaluates it."""
 
-    UserContext: Any = None
-    TreeInput: Any = None
-    Session: Any = None
-    Cache: Any = None
-    Context: Any = None
+    __slots__ = ("Cache", "Response", "Session", "TreeInput", "UserContext", "visit")
+
+    def __init__(self, user_context: Any, tree_input: Any, session: Any, visit: Any) -> None:
+        self.UserContext, self.TreeInput, self.Session, self.visit = user_context, tree_input, session, visit
+        self.Cache: dict[str, Any] | None = None
+        self.Response: Any = None
+
+    @property
+    def Context(self) -> Any:
+        return self.visit.context
 
 
 @attrs.frozen

@@ -18,7 +18,7 @@ from flowengine.trees.expressions import access, budget, library
 from flowengine.trees.limits import MAX_NESTING
 from flowengine.trees.problems import suggest
 
-ROOTS = ("UserContext", "TreeInput", "Session", "Cache", "Context")
+ROOTS = ("UserContext", "TreeInput", "Session", "Cache", "Context", "Response")
 SESSION_METHODS = ("get_output", "get_last_action_response", "get_current_node_skip_action_context")
 USE_A_METHOD = "Put this in a method on the user context, and call that."
 
@@ -77,6 +77,7 @@ class Facts:
     awaits: bool = False
     calls_host: bool = False  # so it may block, and must stay off the event loop
     reads_last_response: bool = False
+    roots: set[str] = attrs.Factory(set)
     action_keys: list[str] = attrs.Factory(list)
     cache_names: list[str] = attrs.Factory(list)
     unknown_names: list[str] = attrs.Factory(list)
@@ -165,6 +166,7 @@ class _Compiler:
         if name in self._variables:
             return self._variables[name]
         if name in ROOTS:
+            self.facts.roots.add(name)
             return f"scope.{name}"
         if self._types is not None and name in self._types:
             return self._bind(self._types[name])
@@ -276,6 +278,7 @@ class _Compiler:
             self._refuse("a lambda with parameters")
         function, facts = compile_tree(node.body, self._types, depth=self._depth)
         self.facts.unknown_names += facts.unknown_names
+        self.facts.roots |= facts.roots
         if getattr(node, "is_async", False) and not inspect.iscoroutinefunction(function):
             function = functools.partial(_call_later, function)
         return self._apply(functools.partial, self._bind(function), "scope")

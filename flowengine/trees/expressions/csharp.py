@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import tree_sitter_c_sharp
 from tree_sitter import Language, Node, Parser
 
+from flowengine.trees.conversions import condition
 from flowengine.trees.expressions import csharp_meanings as meanings
 from flowengine.trees.expressions import library
 from flowengine.trees.expressions.compiler import (
@@ -134,7 +135,7 @@ class _Lowering:
         is_test = node.type == "binary_expression" and _field(node, "operator").type in (
             *("==", "!=", "<", "<=", ">", ">=", "&&", "||"),
         )
-        return lowered if is_test else _call(meanings.condition, lowered)
+        return lowered if is_test else _call(condition, lowered)
 
     # Literals
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from flowengine.trees.conversions import to_bool, to_decimal, to_enum, to_float, to_number, to_str
+from flowengine.trees.conversions import condition, to_bool, to_decimal, to_enum, to_float, to_number, to_str
 from flowengine.trees.expressions import access, budget
 from flowengine.trees.expressions.library import equal, text
 from flowengine.trees.problems import describe
@@ -17,12 +17,6 @@ Binary = Callable[[Any, Any], Any]
 
 _NUMBERS = frozenset({int, float})
 _FORMAT_PART = re.compile(r"\{\{|\}\}|\{(\d{1,3})\}|[{}]")
-
-
-def condition(value: Any) -> bool:
-    if value is True or value is False:
-        return value
-    raise TypeError(f"a condition must be true or false, not {describe(value)}")
 
 
 def negate(value: Any) -> bool:

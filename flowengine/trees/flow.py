@@ -1,0 +1,140 @@
+"""A decision tree as a flow."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from flowengine.core.errors import DefinitionError
+from flowengine.core.frame import Frame
+from flowengine.core.outline import Outline
+from flowengine.core.result import Key
+from flowengine.core.service import FlowService
+from flowengine.core.step import FlowStepBase
+from flowengine.trees.actions import ActionFunction, HostAction
+from flowengine.trees.callbacks import find_callbacks
+from flowengine.trees.errors import InvalidTree
+from flowengine.trees.library import Library
+from flowengine.trees.limits import MAX_VISITS
+from flowengine.trees.loading import Shelf, Sources, Types, by_name, each_source
+from flowengine.trees.model import DEFAULT_TREE, SUBROUTINE, SUMMARY
+from flowengine.trees.outcome import INPUT
+from flowengine.trees.parsing import Host
+from flowengine.trees.problems import Problem, suggest
+from flowengine.trees.reading import Source
+from flowengine.trees.responses import ActionResponse
+from flowengine.trees.rules import Rules
+from flowengine.trees.session import Tally
+from flowengine.trees.values import detach
+from flowengine.trees.walk import TreeWalk
+
+
+class TreeFlow(FlowService):
+    """Make one with `load`. Its result is the walk's last response; `TreeOutcome.of` gives the rest."""
+
+    step_kind = "tree"
+
+    def __init__(self, walk: TreeWalk, name: str, problems: Iterable[Problem]) -> None:
+        super().__init__(name)
+        self._walk = walk
+        self.problems = tuple(problems)
+        """What validation found that did not stop the tree from loading."""
+
+    @classmethod
+    def load(
+        cls,
+        source: Source,
+        *,
+        actions: Mapping[str, ActionFunction],
+        user_context: Any = None,
+        entry: str | None = None,
+        callbacks: object = None,
+        executors: Mapping[str, Callable[..., Any]] | None = None,
+        types: Types = (),
+        name: str | None = None,
+        start: str | None = None,
+        subroutines: Sources | Callable[..., Any] = (),
+        rules: Sources = (),
+        max_visits: int = MAX_VISITS,
+    ) -> Self:
+        """Reads a file, a folder or a mapping. Raises `InvalidTree`, which lists every problem.
+
+        `entry` picks the tree and `start` its first node. `subroutines` is more files, folders or mappings, or
+        a function from a tree's name (and, if it takes one, the `TreeFilePath`) to one of those or a `TreeFlow`.
+        `rules` are JSON Schemas that each tree must also meet.
+        """
+        _check_arguments(actions, executors, max_visits)
+        host = Host(actions, dict(executors or {}), by_name(types) or {})
+        library = Library(
+            host,
+            Rules(each_source(rules)),
+            {key: HostAction(key, function) for key, function in actions.items()},
+            user_context,
+            *find_callbacks(callbacks),
+            supplier=subroutines if callable(subroutines) else None,
+            max_visits=max_visits,
+        )
+        shelf = Shelf(host, library.rules)
+        names = shelf.add(source, entry or DEFAULT_TREE)
+        for each in () if callable(subroutines) else each_source(subroutines):
+            shelf.add(each)
+        first = entry or (names[0] if len(names) == 1 else DEFAULT_TREE)
+        if start is not None and first in names:
+            shelf.start_at(first, start)
+        problems = library.take(shelf)
+        if first not in names:
+            advice = suggest(first, names, f"Pick one with `entry=`: {', '.join(map(repr, names[:30]))}.")
+            raise InvalidTree(f"there is no tree called {first!r}. {advice}", problems)
+        stem = None if isinstance(source, Mapping) else Path(os.path.abspath(source)).stem
+        return cls(library.walks[first], name or entry or stem or first, problems)
+
+    def create_steps(self) -> Iterable[FlowStepBase]:
+        return ()
+
+    async def drive(self, frame: Frame) -> ActionResponse | None:
+        # A saved run may meet an edited tree that does read its input.
+        if INPUT not in frame.kept and (frame.durable or self._walk.tree.reads_input):
+            frame.keep(INPUT, {key: _snapshot(value) for key, value in frame.context.items()})
+        return await self._walk.walk(frame, Tally(), 0)
+
+    def child(self, key: Key, memo: Any) -> FlowStepBase:
+        return self._walk.child(key, memo)
+
+    def check(self, frame: Frame) -> None:
+        self._walk.check(frame)
+
+    def repair(self, frame: Frame, from_step: str | None, values: Mapping[str, Any]) -> bool:
+        return self._walk.repair(frame, from_step, values)
+
+    def outline(self) -> Outline:
+        graph = self._walk.outline()
+        return super().outline()._replace(children=graph.children, edges=graph.edges)
+
+
+def _snapshot(value: Any) -> Any:
+    """`TreeInput` stays as it began when an action edits the context. A value with cycles is shared instead."""
+    with contextlib.suppress(ValueError):
+        return detach(value)
+    return value
+
+
+def _check_arguments(actions: object, executors: object, max_visits: object) -> None:
+    if not isinstance(actions, Mapping):
+        raise DefinitionError('`actions` maps names to functions, such as {"Reboot": reboot}')
+    for built_in in sorted({SUBROUTINE, SUMMARY}.intersection(actions)):
+        raise DefinitionError(f"{built_in} is built in; give your action another name")
+    if not isinstance(executors, Mapping | None):
+        raise DefinitionError('`executors` maps prefixes to functions, such as {"Env|": os.getenv}')
+    for prefix, executor in (executors or {}).items():
+        if (
+            not isinstance(prefix, str)
+            or not prefix
+            or prefix.startswith(("C#", "Py|"))
+            or not callable(executor)
+        ):
+            raise DefinitionError(
+                f"executor {prefix!r} needs a prefix of its own, such as 'Env|', and a function"
+            )
+    if type(max_visits) is not int or max_visits < 1:
+        raise DefinitionError(f"`max_visits` must be 1 or more, not {max_visits!r}")

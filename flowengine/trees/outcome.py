@@ -1,0 +1,81 @@
+"""What a walk keeps on its frame, and how it is read from outside.
+
+The position is `{"tree", "node", "turn", "last", "status"}`: the node last entered, how many were entered
+before it, the key of the action that answered last, and the status. Each response is kept apart, as a plain
+tuple, so that a checkpoint costs one response and reading one needs none of our classes.
+"""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+import attrs
+
+from flowengine.core.errors import FlowError
+from flowengine.core.result import FlowResult
+from flowengine.core.state import CANCEL, FAIL
+from flowengine.trees import errors
+from flowengine.trees.responses import ActionResponse
+
+INPUT, RESPONSE, PREVIOUS = "input", "response:", "previous:"
+RUNNING, COMPLETED, NO_CHILD_MATCHED = "Running", "RanToCompletion", "RanToCompletion_NoChildMatched"
+
+_FAILURE_STATUSES: dict[type, str] = {
+    errors.ActionFailed: "TimeoutOnAction",  # Forge's word for it, which hosts compare against
+    errors.ActionTimeout: "TimeoutOnAction",
+    errors.NodeTimeout: "TimeoutOnNode",
+    errors.EvaluationError: "Failed_EvaluateDynamicProperty",
+    errors.ActionNotFound: "Failed_ActionNotFound",
+}
+
+
+def failure_status(error: BaseException) -> str:
+    return _FAILURE_STATUSES.get(type(error), "Failed")
+
+
+def pack(response: ActionResponse) -> tuple[Any, ...]:
+    return response.status, response.status_code, response.output, response.error
+
+
+def unpack(kept: tuple[Any, ...] | None) -> ActionResponse | None:
+    return None if kept is None else ActionResponse(kept[0], kept[1], kept[2], error=kept[3])
+
+
+@attrs.frozen
+class TreeOutcome:
+    """Where a walk stands. `responses` has the latest of each action, by key."""
+
+    status: str
+    node: str | None = None
+    last_action: str | None = None
+    responses: Mapping[str, ActionResponse] = MappingProxyType({})
+
+    @property
+    def last_response(self) -> ActionResponse | None:
+        """That of `last_action`."""
+        return None if self.last_action is None else self.responses.get(self.last_action)
+
+    @classmethod
+    def of(cls, result: FlowResult) -> Self:
+        """Reads the result of a run of a tree, finished or not. Needs neither the tree nor its actions."""
+        position = result.position
+        if position is None and not result.kept and result.result is None:
+            return cls({CANCEL: "CancelledBeforeExecution", FAIL: "Failed"}.get(result.state, "Initialized"))
+        if not isinstance(position, dict) or not position.keys() >= {"tree", "node", "last", "status"}:
+            raise FlowError(
+                f"run {result.id!r} of {result.flow!r} is not the run of a tree. A tree inside another flow "
+                "gives its last response as its result: keep that with `into=`."
+            )
+        status = position["status"]
+        if result.state is CANCEL:
+            status = "Cancelled"
+        elif result.state is FAIL and status in (RUNNING, COMPLETED, NO_CHILD_MATCHED):
+            status = "Failed"
+        elif not result.state.is_final:
+            status = RUNNING
+        responses = {
+            name.removeprefix(RESPONSE): response
+            for name, kept in result.kept.items()
+            if name.startswith(RESPONSE) and (response := unpack(kept))
+        }
+        return cls(status, position["node"], position["last"], MappingProxyType(responses))

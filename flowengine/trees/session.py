@@ -1,0 +1,79 @@
+"""One walk of one tree, as its nodes, actions and expressions see it."""
+
+from typing import Any
+
+import attrs
+
+from flowengine.core.frame import Frame
+from flowengine.core.result import Failure, Outcome
+from flowengine.core.state import FAIL
+from flowengine.core.visit import Visit
+from flowengine.trees.expressions import Scope
+from flowengine.trees.model import Node
+from flowengine.trees.outcome import INPUT, PREVIOUS, RESPONSE, pack, unpack
+from flowengine.trees.responses import ActionResponse
+
+
+@attrs.define
+class Tally:
+    """What a walk and all its subroutines have used. Not saved: a restart is a pause."""
+
+    visits: int = 0
+    subroutines: set[int] = attrs.Factory(set)
+
+
+class Session:
+    """Lives on the walk's frame as `local`. Expressions can call only its `get_` methods."""
+
+    def __init__(self, frame: Frame, user_context: Any, tally: Tally, depth: int) -> None:
+        self._frame = frame
+        self.user_context = user_context
+        self.tally = tally
+        self.depth = depth
+        self.skip_reason: str | None = None
+        self.resuming = frame.last is not None
+        self.later_failure: Outcome | None = None
+        """Of a callback that ran after its node had already failed."""
+
+    @property
+    def tree_name(self) -> str:
+        name: str = self._frame.position["tree"]
+        return name
+
+    def scope(self, visit: Visit) -> Scope:
+        return Scope(self.user_context, self._frame.kept.get(INPUT), self, visit)
+
+    def get_output(self, action_key: str) -> ActionResponse | None:
+        return unpack(self._frame.kept.get(RESPONSE + action_key))
+
+    def get_last_action_response(self) -> ActionResponse | None:
+        last = self._frame.position["last"]
+        return None if last is None else self.get_output(last)
+
+    def get_current_node_skip_action_context(self) -> str | None:
+        return self.skip_reason
+
+    def previous_response(self, action_key: str) -> ActionResponse | None:
+        return unpack(self._frame.kept.get(PREVIOUS + action_key))
+
+    def store(self, action_key: str, response: ActionResponse) -> None:
+        """It is saved together with the end of the step that calls this."""
+        self._frame.keep(RESPONSE + action_key, pack(response))
+        self._frame.position = self._frame.position | {"last": action_key}
+
+
+def enter(frame: Frame, node: Node) -> None:
+    """Moves a walk on to a new visit of a node, whose responses become the previous ones."""
+    frame.position = frame.position | {"node": node.key, "turn": frame.position["turn"] + 1}
+    for action in node.actions:
+        response = frame.kept.get(RESPONSE + action.key)
+        if response is not None:
+            frame.keep(PREVIOUS + action.key, response)
+            frame.discard(RESPONSE + action.key)
+
+
+def failed_outcome(frame: Frame, error: BaseException) -> Outcome:
+    """The failure of host code that was called by a frame, not run as a step."""
+    outcome = Outcome()
+    outcome.state, outcome.failures, outcome.detours = FAIL, (Failure(frame.path, error),), True
+    return outcome
