@@ -34,10 +34,15 @@ from flowengine.core.waits import AnyOf, Cron, Signal, Sleep, Until, Wait, WaitF
 
 if TYPE_CHECKING:
     from flowengine.observe.logs import log_events
+    from flowengine.workflows import WorkflowStopped, named, pause, workflow
 
 # These load on first use, so that a program pays only for the parts that it runs.
 _HOMES = {
     "log_events": "flowengine.observe.logs",
+    "WorkflowStopped": "flowengine.workflows",
+    "named": "flowengine.workflows",
+    "pause": "flowengine.workflows",
+    "workflow": "flowengine.workflows",
 }
 
 __all__ = [
@@ -82,9 +87,13 @@ __all__ = [
     "Visit",
     "Wait",
     "WaitFor",
+    "WorkflowStopped",
     "current_visit",
     "log_events",
+    "named",
+    "pause",
     "register_type",
+    "workflow",
 ]
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still reports a misspelt name

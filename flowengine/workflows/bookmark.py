@@ -1,0 +1,102 @@
+"""Where a call of a workflow stands, kept on its frame so that a retry goes on from there."""
+
+from typing import TYPE_CHECKING, Any
+
+from flowengine.core.frame import Frame
+from flowengine.workflows.program import Activation, Site
+from flowengine.workflows.support import AFRESH
+
+if TYPE_CHECKING:
+    from flowengine.workflows.definition import Workflow
+
+# Kept names in angle brackets are ours; the others are the user's locals.
+LEAVING, SETBACK, _CALL = "<leaving>", "<setback>", "<call>"
+
+
+class Bookmark:
+    """For a run in memory, which holds on to the locals as they are."""
+
+    memo: Any = None
+    is_repaired = False
+
+    def __init__(self, frame: Frame, definition: "Workflow[Any, Any]") -> None:
+        self.frame = frame
+        self.definition = definition
+        self.program = definition.program
+        self.leaving: tuple[str, Any] | None = frame.kept.get(LEAVING)
+        """How the call will end once its `finally` blocks have run: a cancel, a jump or a finish."""
+
+    @property
+    def key(self) -> Any:
+        """That of the step at this pause. One that is under way keeps its key when the pause is renamed."""
+        last = self.frame.last
+        return self.frame.position["pause"] if last is None else last.key
+
+    def open(self, parameters: dict[str, Any] | None) -> Activation:
+        """A new call with these parameters, or else the one on the frame."""
+        self.call = self._reopen() if parameters is None else Activation(self.program, parameters)
+        return self.call
+
+    def _reopen(self) -> Activation:
+        call, site, step, values = self.frame.kept[_CALL]
+        call.site, call.step, call.returned, call.stopped_by = site, step, False, None
+        call.values = values
+        call.assign(values)
+        return call  # type: ignore[no-any-return]
+
+    async def save(self, thrown: BaseException | None) -> None:
+        """Moves to the pause where the call now stands. `thrown` was raised at the one before."""
+        call = self.call
+        assert call.site is not None
+        self._move(call.site, thrown)
+        self.frame.keep(_CALL, (call, call.site, call.step, call.values))
+
+    def _move(self, site: Site, thrown: BaseException | None) -> None:
+        frame = self.frame
+        before = frame.position
+        if not site.is_handling:
+            if SETBACK in frame.kept:
+                frame.discard(SETBACK)
+        elif thrown is not None and thrown is not AFRESH:
+            was_handling = not {"except", "finally"}.isdisjoint(before["within"])
+            if not (was_handling and SETBACK in frame.kept):
+                kept = {name: value for name, value in frame.kept.items() if name != SETBACK}
+                frame.keep(SETBACK, (thrown, before, kept))
+        if self.leaving is not None:
+            frame.keep(LEAVING, self.leaving)
+        code = self.program.code
+        frame.position = {
+            "pause": site.name,
+            "turn": 0 if before is None else before.get("last_turn", before["turn"]) + 1,
+            "file": code.co_filename,
+            "line": site.line,
+            "within": site.within,
+        }
+        frame.last = None
+
+    def rewind(self, error: BaseException | None) -> None:
+        """The call has ended with `error`. If that came from a step, a retry is to start at that step.
+
+        Otherwise it would start in the `finally` that the error last passed, and only raise it again.
+        """
+        frame = self.frame
+        thrown, position, kept = frame.kept.get(SETBACK, (None, None, None))
+        if thrown is not None and error is not None and (error is thrown or error.__cause__ is thrown):
+            now = frame.position
+            self._put_back(position | {"last_turn": now.get("last_turn", now["turn"])}, kept)
+            frame.last = None
+        elif LEAVING in frame.kept:
+            frame.discard(LEAVING)
+
+    def _put_back(self, position: Any, kept: dict[str, Any]) -> None:
+        frame = self.frame
+        for name in frame.kept.keys() - kept.keys():
+            frame.discard(name)
+        for name, value in kept.items():
+            frame.keep(name, value)
+        frame.position = position
+
+    def close(self) -> None:
+        """The call has returned, so its locals can go."""
+        self._put_back(None, {})
+        self.frame.last = None

@@ -1,0 +1,37 @@
+"""Find the imports and plain `def`s of the body. They are never saved: a resume runs them again.
+
+Before: import json                     After: json:  [import json]
+        def label(n): ...                      label: [def label(n): ...]
+        @cache
+        def slow(n): ...                       (running `slow` again would lose its cache)
+"""
+
+import ast
+
+from flowengine.workflows.compiler.source import Source
+
+Helpers = dict[str, list[ast.stmt]]
+
+
+def find_helpers(source: Source) -> Helpers:
+    """The locals that only ever have one meaning, with the statements that give it to them."""
+    helpers: Helpers = {}
+    for name, binders in source.names.bound.items():
+        if name not in source.locals or name in source.parameters or name in source.names.bound_inside:
+            continue
+        if all(_imports_package(binder, name) for binder in binders) or (
+            len(binders) == 1 and _is_repeatable(binders[0])
+        ):
+            helpers[name] = [binder for binder in binders if isinstance(binder, ast.stmt)]
+    return helpers
+
+
+def _imports_package(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Import) and all(alias.asname != name for alias in node.names)
+
+
+def _is_repeatable(node: ast.AST) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
+        return not node.decorator_list and all(isinstance(default, ast.Constant) for default in defaults)
+    return isinstance(node, ast.Import | ast.ImportFrom)

@@ -1,0 +1,96 @@
+"""Checks a saved call against today's code, and repairs one that no longer fits."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from flowengine.core.errors import CannotResume, DefinitionError
+from flowengine.core.frame import Frame
+from flowengine.workflows.loops import loop_over
+from flowengine.workflows.program import Site
+from flowengine.workflows.saving import STEP, SavedBookmark
+
+
+def check(bookmark: SavedBookmark) -> None:
+    """See `Composite.check`. Every nested workflow is checked too, before any code runs."""
+    frame = bookmark.frame
+    if frame.position is not None:
+        step = bookmark.load().step
+        if step is not None and frame.last is not None:
+            frame.check_child(frame.last.key, step)
+
+
+def repair(bookmark: SavedBookmark, from_step: str | None, values: Mapping[str, Any]) -> bool:
+    """See `Composite.repair`. Goes to the calls that do not fit, or else to the innermost that can take it."""
+    frame = bookmark.frame
+    if frame.position is None:
+        return False
+    fits = False
+    with suppress(CannotResume):
+        fits = bool(bookmark.load())
+    below = False
+    with suppress(CannotResume):
+        step = bookmark.saved_step()
+        if step is not None and frame.last is not None:
+            below = frame.repair_child(frame.last.key, step, from_step, values)
+    return (below and fits) or _repair_here(bookmark, from_step, values) or below
+
+
+def _repair_here(bookmark: SavedBookmark, from_step: str | None, values: Mapping[str, Any]) -> bool:
+    frame, program = bookmark.frame, bookmark.program
+    target = program.site_named(from_step)
+    known = program.names.union(*(site.live for site in program.sites))
+    kept = dict(_as_kept(values))
+    if (from_step is not None and target is None) or not kept.keys() <= known:
+        return False
+    for name, value in kept.items():
+        frame.keep(name, value)
+    if target is not None:
+        _move(bookmark, target)
+    return True
+
+
+def _as_kept(values: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+    """`{"for item": [...]}` gives a loop the items that are still to come."""
+    for name, value in values.items():
+        if name.startswith("for "):
+            yield f"<{name}>", loop_over(list(value))
+            yield f"<{name}: index>", 0
+        else:
+            yield name, value
+
+
+def _move(bookmark: SavedBookmark, target: Site) -> None:
+    frame, program = bookmark.frame, bookmark.program
+    position, last = frame.position, frame.last
+    is_rename = program.site_named(position["pause"]) in (None, target)
+    can_make_step = not bookmark.missing(target.makes_step_from)
+    missing = bookmark.missing(target.live if is_rename else target.makes_step_from.union(target.live))
+    if missing:
+        names = dict.fromkeys(
+            name.strip("<>").removesuffix(": index") if name.startswith("<for ") else name for name in missing
+        )
+        raise DefinitionError(
+            f"to go on from {target.name!r}, workflow {bookmark.definition.name!r} needs values for "
+            f"{', '.join(map(repr, names))}; add values={{...}}"
+        )
+    frame.position = position | {"pause": target.name, "line": target.line, "within": target.within}
+    was_gone = position["pause"] != target.name
+    if is_rename and (
+        not can_make_step or (was_gone and last is not None and last.ended and not last.failed)
+    ):
+        return  # The saved step goes on, or its result stands.
+    frame.discard(STEP)
+    # What will simply be run again needs no redo.
+    frame.restart([site.name for site in program.sites[target.number - 1 :] if not site.within])
+    if is_rename and was_gone and _is_paused_workflow(last):
+        frame.last = last
+
+
+def _is_paused_workflow(child: object) -> bool:
+    return (
+        isinstance(child, Frame)
+        and not child.ended
+        and isinstance(child.position, dict)
+        and "pause" in child.position
+    )

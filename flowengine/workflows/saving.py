@@ -1,0 +1,225 @@
+"""Saves a call's live locals and its step on a durable frame, and rebuilds the call from them."""
+
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+from flowengine.core.errors import CannotResume, UnsavableValue
+from flowengine.core.frame import Frame
+from flowengine.core.mentions import Mentions
+from flowengine.core.rewriting import ATOMS, all_atoms
+from flowengine.core.step import FlowStepBase
+from flowengine.core.step_records import Packer, Unpacker
+from flowengine.workflows.bookmark import LEAVING, SETBACK, Bookmark
+from flowengine.workflows.loops import Items, is_savable
+from flowengine.workflows.program import Activation, Site
+
+if TYPE_CHECKING:
+    from flowengine.workflows.definition import Workflow
+
+STEP, _LATEST = "<step>", "<latest items>"
+_NOT_LOCALS = (STEP, _LATEST, LEAVING, SETBACK)
+_UNSET: Any = object()
+
+
+class WorkflowMentions(Mentions):
+    """Adds what the body imports or defines for itself."""
+
+    helpers: Activation | None = None
+
+    def values(self) -> dict[str, Any]:
+        call = self.helpers
+        if call is not None and call.program.helpers:
+            self.given.update(
+                (f"({name})", call.values[name]) for name in call.program.helpers & call.values.keys()
+            )
+        return super().values()
+
+    def find(self, name: str) -> Any:
+        call, local = self.helpers, name[1:].partition(")")[0]
+        if call is not None and name[0] == "(" and local in call.program.helpers and local not in call.values:
+            call.run_helpers([local])
+        return super().find(name)
+
+
+class SavedBookmark(Bookmark):
+    """For a durable run. Each local is kept under its own name, so one that has not changed costs nothing."""
+
+    def __init__(self, frame: Frame, definition: "Workflow[Any, Any]", mentions: WorkflowMentions) -> None:
+        super().__init__(frame, definition)
+        self._mentions = mentions
+        self._site: Site | None = None
+        self._saved: dict[str, Any] = {}
+        """The locals that the frame keeps, as the call has them."""
+        self._spares = dict.fromkeys(definition.parameter_names)
+        """Kept even when they are not live, since edited code may start to use one."""
+
+    @property
+    def is_repaired(self) -> bool:  # type: ignore[override]
+        """Whether the step is to be made again from today's code."""
+        return STEP not in self.frame.kept
+
+    def locals(self) -> dict[str, Any]:
+        """The kept locals."""
+        return {name: value for name, value in self.frame.kept.items() if name not in _NOT_LOCALS}
+
+    def missing(self, needed: frozenset[str] | tuple[str, ...]) -> list[str]:
+        """Those of the locals that the saved run has no word on."""
+        known = {*self.frame.kept, *self.frame.position.get("unset", ()), *self.definition.assume}
+        return sorted(set(needed) - known - self.program.helpers)
+
+    def site(self) -> Site:
+        """The saved pause in today's code. Raises `CannotResume` unless the run can go on from it."""
+        position, name = self.frame.position, self.definition.name
+        pause = position["pause"]
+        site = self.program.site_named(pause) or self.program.site_named(self.definition.renamed.get(pause))
+        if site is None:
+            names = ", ".join(repr(site.name) for site in self.program.sites)
+            raise CannotResume(
+                f"workflow {name!r} is paused at {pause!r}, which is gone (it has {names}); restore it, declare "
+                f"@workflow(renamed={{{pause!r}: ...}}), or move the run with retry(id, from_step=...)"
+            )
+        if site.within != position["within"]:
+            was, now = (" > ".join(within) or "no loop" for within in (position["within"], site.within))
+            raise CannotResume(
+                f"workflow {name!r} is paused at {pause!r}, which was in `{was}` and is now in `{now}`; restore "
+                f"that, or move the run with retry(id, from_step={site.name!r}, values={{...}})"
+            )
+        if missing := self.missing(site.live):
+            raise CannotResume(
+                f"workflow {name!r} now needs {', '.join(map(repr, missing))} after {pause!r}, which this run did "
+                f"not save; declare @workflow(assume={{{missing[0]!r}: ...}}), or retry(id, values={{...}})"
+            )
+        return site
+
+    def saved_step(self, unpacker: Unpacker | None = None) -> FlowStepBase | None:
+        """The step that is yet to end, if any."""
+        last = self.frame.last
+        if STEP not in self.frame.kept or (last is not None and last.ended):
+            return None
+        if self._mentions.helpers is None:
+            self._mentions.helpers = Activation(self.program, {})
+        step = (unpacker or Unpacker(self._mentions)).unpack(self.frame.kept[STEP])
+        if not isinstance(step, FlowStepBase):
+            raise CannotResume(
+                f"the step at {self.frame.position['pause']!r} is now {step!r:.80}; restore it"
+            )
+        return step
+
+    def load(self) -> Activation:
+        """The saved call. Changes nothing on the frame."""
+        site, position = self.site(), self.frame.position
+        call = self._mentions.helpers = Activation(self.program, {}, site)
+        needed = site.makes_step_from.union(site.live) if self.is_repaired else frozenset(site.live)
+        unset = position.get("unset", ())
+        call.run_helpers(site.helpers | (needed & self.program.helpers).difference(unset))
+        unpacker = Unpacker(self._mentions)
+        kept = self.locals()
+        for name in kept.keys() - needed:  # A spare is no reason to hold a run.
+            try:
+                unpacker.unpack(kept[name])
+            except CannotResume:
+                del kept[name]
+        values = {
+            name: unpacker.unpack(value) for name, value in kept.items() if name not in self.program.helpers
+        }
+        assume = self.definition.assume
+        call.assign(
+            {name: deepcopy(assume[name]) for name in assume.keys() & needed if name not in unset} | values
+        )
+        call.step = self.saved_step(unpacker)
+        return call
+
+    def open(self, parameters: dict[str, Any] | None) -> Activation:
+        call = self._mentions.helpers = super().open(parameters)
+        return call
+
+    def _reopen(self) -> Activation:
+        call, kept = self.load(), self.frame.kept
+        self._site = call.site
+        self._saved = {name: call.values.get(name, _UNSET) for name in self.locals()}
+        if call.step is not None:
+            # The step has just been rebuilt, and it is this one whose changes must be saved.
+            packer = Packer(self._mentions)
+            self.frame.keep(STEP, packer.pack(call.step))
+            for name, value in self._saved.items():
+                if value is not kept[name] and value is not _UNSET:
+                    self.frame.keep(name, packer.pack(value))
+            self.memo = kept[STEP]
+        return call
+
+    async def save(self, thrown: BaseException | None) -> None:
+        frame, site = self.frame, self.call.site
+        assert site is not None
+        position, last, kept = frame.position, frame.last, dict(frame.kept)
+        self._move(site, thrown)
+        if last is not None and self.is_repaired and site is self._site:
+            frame.position["turn"], frame.last = (
+                position["turn"],
+                last,
+            )  # A nested workflow keeps its progress.
+        try:
+            await self._save_at(site)
+        except UnsavableValue as error:
+            self._put_back(position, kept)
+            frame.last = last
+            place = f"{self.program.code.co_filename}:{site.line}"
+            raise UnsavableValue(
+                f"workflow {self.definition.name!r}, pause {site.name!r} ({place}): {error}"
+            ) from error.__cause__
+
+    async def _save_at(self, site: Site) -> None:
+        touched = self._site.read_until(site) if self._site else frozenset()
+        self._site = site
+        while True:
+            try:
+                self._keep_all(site, touched)
+                return await self.frame.save()
+            except UnsavableValue as error:
+                name = getattr(error, "kept", None)
+                if name not in self._spares or name in site.live:
+                    raise
+                del self._spares[name]
+                self._saved = dict.fromkeys(self._saved, _UNSET)
+
+    def _keep_all(self, site: Site, touched: frozenset[str]) -> None:
+        frame, values, before = self.frame, self.call.values, self._saved
+        helpers, kept = self.program.helpers, frame.kept
+        packer = Packer(self._mentions)
+        saved: dict[str, Any] = {}
+        given: list[Any] = []
+        name = STEP
+        try:
+            self.memo = packer.pack_step(self.call.step)
+            frame.keep(STEP, self.memo)
+            for name in (*site.live, *self._spares):
+                if name not in values or name in saved or name in helpers:
+                    continue
+                value = saved[name] = values[name]
+                is_kept = value is before.get(name, _UNSET) and value is kept[name]
+                if type(value) in ATOMS:
+                    if not is_kept:
+                        frame.keep(name, value)
+                elif not isinstance(value, Items):
+                    if not is_kept or name in touched:
+                        frame.keep(name, packer.pack(value))
+                elif is_kept:
+                    index = name[:-1] + ": index>"
+                    given += value.given(before[index], values[index])
+                elif is_savable(value):
+                    frame.keep(name, packer.pack(value))
+                else:
+                    raise UnsavableValue("it runs over an iterator or generator; loop over list(...) of it")
+        except UnsavableValue as problem:
+            error = UnsavableValue(f"Cannot save {'its step' if name == STEP else repr(name)}: {problem}")
+            error.kept = name  # type: ignore[attr-defined]
+            raise error from None
+        # Saving a loop's latest items saves their changes, without reading all that it runs over.
+        if not all_atoms(map(type, given)):
+            frame.keep(_LATEST, given)
+        elif _LATEST in kept:
+            frame.discard(_LATEST)
+        for name in before.keys() - saved.keys():
+            frame.discard(name)
+        self._saved = saved
+        if unset := [name for name in site.live if name not in values]:
+            frame.position["unset"] = tuple(unset)
