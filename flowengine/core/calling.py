@@ -1,8 +1,9 @@
 """Calls user code where it belongs: here, on a thread or on the loop, and under its timeout."""
 
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from time import monotonic
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.context import ContextView
@@ -22,6 +23,17 @@ NEVER_AWAITABLE = frozenset({type(None), bool, int, float, str, bytes, tuple, li
 def is_awaitable(value: object) -> bool:
     """`inspect.isawaitable`, quick for the usual results."""
     return type(value) not in NEVER_AWAITABLE and inspect.isawaitable(value)
+
+
+def settled(result: Any, scope: Scope) -> Awaitable[Any]:
+    """What to await for the final value of something that a step returned."""
+    if type(result) is CoroutineType and scope.on_loop and not scope.run.refuses_async:
+        return result  # unwrapped, since every layer is paid for again each time the step suspends
+    return scope.runtime.resolve(result, scope) if is_awaitable(result) else _as_it_is(result)
+
+
+async def _as_it_is(value: Any) -> Any:
+    return value
 
 
 async def call_step(visit: Visit, subject: object) -> Any:

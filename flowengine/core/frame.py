@@ -1,6 +1,6 @@
 """A composite's visit: it runs children, keeps a position, and waits."""
 
-from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
@@ -87,21 +87,13 @@ class Frame(Visit):
             await journal.stage(self)
 
     def run(
-        self,
-        step: FlowStepBase,
-        key: Key | None = None,
-        turn: int = 0,
-        memo: Any = None,
-        following: Iterator[FlowStepBase] | None = None,
+        self, step: FlowStepBase, key: Key | None = None, turn: int = 0, memo: Any = None
     ) -> Coroutine[Any, Any, Outcome]:
         """Runs a child in place of the last one, or resumes it, or gives its outcome if it has ended.
 
         `key` defaults to the step's name. `turn` tells the passes of a loop apart. Give a savable `memo` when
         the step is built from saved values: it reaches `Composite.child`, and changes that the step makes to
         its arguments are then saved too.
-
-        `following` is a short cut for a list. While children simply complete, the runner may leave each
-        result in `position` and go on to the next of these; the outcome's `key` says how far it got.
         """
         spec = step._flow_spec
         if key is None:
@@ -117,7 +109,7 @@ class Frame(Visit):
         visit._scope = self._scope
         if memo is not None:
             visit._memo = memo
-        return runner.perform(visit, step, following)
+        return runner.perform(visit, step)
 
     async def run_apart(self, step: FlowStepBase, key: Key | None = None) -> Outcome:
         """Like `run`, but the outcome stays in `outcomes` when later children run."""

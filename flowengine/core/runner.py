@@ -1,12 +1,11 @@
 """The one step runner. Retries, timeouts, `on_error`, undo, events and saving all start from here.
 
-`perform` is the hot path: a step with no options, in a run that nobody watches or saves, passes a few
-flags and calls nothing else of ours.
+`perform` and `dash` are the hot path: a step with no options, in a run that nobody watches or saves, passes
+a few flags and calls nothing else of ours.
 """
 
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from time import monotonic
-from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.announcing import announce_start, flush
@@ -15,6 +14,7 @@ from flowengine.core.calling import (
     await_report,
     call_step,
     is_awaitable,
+    settled,
     timeout_error,
 )
 from flowengine.core.clock import later
@@ -35,74 +35,109 @@ MAX_DEPTH = 150
 _set_current = CURRENT.set
 
 
-async def perform(visit: Visit, step: FlowStepBase, following: Iterator[FlowStepBase] | None = None) -> Visit:
-    """Brings a visit to its end, from wherever it stands. Gives the visit of its last attempt.
-
-    Each turn of the loop is one attempt: at this step again or, once it has simply completed, at the next of
-    `following` (see `Frame.run`). Going on here saves a third of a short step's time.
-    """
-    frame, scope, spec = visit._parent, visit._scope, visit._spec
-    run, audience = scope.run, frame._audience
-    fresh = visit.state is IDLE
+async def perform(visit: Visit, step: FlowStepBase) -> Visit:
+    """Brings a visit to its end, from wherever it stands. Gives the visit of its last attempt."""
+    scope, spec, audience = visit._scope, visit._spec, visit._parent._audience
+    run = scope.run
     while True:
         if scope.on_loop and monotonic() > scope.runtime.next_breath:
             await scope.runtime.breathe(scope)
         _set_current(visit)
-        plain = fresh and spec.options is NO_OPTIONS and not scope.careful
+        starting = visit.state is IDLE
+        plain = starting and spec.options is NO_OPTIONS and not scope.careful
         if plain:
             visit.context = run.context
-            visit.attempt = 1
-        elif await _admit(visit, step):
-            fresh = visit.state is IDLE
-            visit.attempt += fresh
-        else:
+        elif not await _admit(visit, step):
             break
-        visit.state = RUNNING
+        if starting:
+            visit.state = RUNNING
+            visit.attempt += 1
         if run.is_latest:
             spec.mark = run.running
         try:
             if audience.present or not plain:
-                await announce_start(visit, fresh)
-            call, bind = spec.call, spec.bind
-            if scope.calls_directly[spec.style]:
-                result = call(visit if bind is None else bind(step, visit))
-                if result is not None and type(result) not in NEVER_AWAITABLE:
-                    if type(result) is CoroutineType and scope.on_loop and not run.refuses_async:
-                        result = await result
-                    elif is_awaitable(result):
-                        result = await scope.runtime.resolve(result, scope)
-            elif spec.visit_type is Visit:
-                result = await call_step(visit, visit if bind is None else bind(step, visit))
-            else:
+                await announce_start(visit, starting)
+            if spec.visit_type is not Visit:
                 result = await _drive(visit, step)  # type: ignore[arg-type]
+            elif scope.calls_directly[spec.style]:
+                result = spec.call(visit if spec.bind is None else spec.bind(step, visit))
+                if type(result) not in NEVER_AWAITABLE:
+                    result = await settled(result, scope)
+            else:
+                result = await call_step(visit, visit if spec.bind is None else spec.bind(step, visit))
             if visit._reported:
                 await await_report(visit)
                 apply_report(visit, result)
-                plain, result = plain and not visit.detours, visit.result
             else:
                 visit.result = result
                 visit.state = COMPLETE
         except BaseException as error:
             apply_error(visit, error)
-            plain = False
-        if plain and not audience.present and spec.completed is None:
+        if plain and not visit.detours and not audience.present and spec.completed is None:
             if run.is_latest:
                 spec.mark = run.completed
-            if following is None or (successor := next(following, None)) is None:
-                return visit
-            frame.position, step = result, successor
-            spec = step._flow_spec
-            visit = frame.last = spec.visit_type()
-            visit.key = spec.name
-            visit._parent = frame
-            visit._spec = spec
-            visit._scope = scope
-        elif visit.state is FAIL and spec.options.retry is not None and await plan_retry(visit):
-            visit = visit._again()
-        else:
+            return visit
+        if visit.state is not FAIL or spec.options.retry is None or not await plan_retry(visit):
             await conclude(visit, step)
             break
+        visit = visit._again()
     return await _fall_back(visit, step) if visit._falling_back else visit
+
+
+class _FirstAttempt(Visit):
+    state, attempt = RUNNING, 1
+
+
+async def dash(frame: "Frame", steps: list[FlowStepBase], start: int, end: int) -> int:
+    """Takes a flow through steps that need only a call, at half the cost of `perform` for each.
+
+    It stops at the first that needs more, before or after its call, and gives that one's index for
+    `Frame.run`. It decides nothing itself: how a step ends is still up to `endings`.
+    """
+    scope, audience = frame._scope, frame._audience
+    run, on_loop, calls_directly = scope.run, scope.on_loop, scope.calls_directly
+    for at in range(start, end):
+        if on_loop and monotonic() > scope.runtime.next_breath:
+            await scope.runtime.breathe(scope)
+        step = steps[at]
+        spec = step._flow_spec
+        if spec.options is not NO_OPTIONS or scope.careful or audience.present or not calls_directly[spec.style]:
+            return at
+        visit = frame.last = _FirstAttempt()
+        visit.key = spec.name
+        visit.context = run.context
+        visit._parent = frame
+        visit._spec = spec
+        visit._scope = scope
+        _set_current(visit)
+        if run.is_latest:
+            spec.mark = run.running
+        try:
+            call, bind = spec.call, spec.bind
+            result = call(visit if bind is None else bind(step, visit))
+            if result is not None and type(result) not in NEVER_AWAITABLE:
+                result = await settled(result, scope)
+            if visit._reported:
+                await await_report(visit)
+                apply_report(visit, result)
+                if visit.detours:
+                    break
+                result = visit.result
+            else:
+                visit.result = result
+                visit.state = COMPLETE
+        except BaseException as error:
+            apply_error(visit, error)
+            break
+        if audience.present or spec.completed is not None:
+            break
+        if run.is_latest:
+            spec.mark = run.completed
+        frame.position = result
+    else:
+        return end
+    await conclude(visit, step)
+    return at
 
 
 async def _admit(visit: Visit, step: FlowStepBase) -> bool:

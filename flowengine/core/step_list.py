@@ -7,6 +7,7 @@ from typing import Any
 from flowengine.core.errors import CannotResume, DefinitionError, JumpError
 from flowengine.core.frame import Frame
 from flowengine.core.result import Key, Outcome
+from flowengine.core.runner import dash
 from flowengine.core.state import CANCEL, COMPLETE
 from flowengine.core.step import FlowStepBase, spec_of
 
@@ -165,9 +166,10 @@ class Walk:
         frame, apart = self._frame, self._apart
         cursor = self._cursor()
         order = self._list if cursor is None else self.order()
-        if frame.durable and frame.kept.get("steps") != order.roster:
+        in_memory = not frame.durable
+        if not in_memory and frame.kept.get("steps") != order.roster:
             frame.keep("steps", order.roster)
-        steps, count, run = order.steps, len(order.steps), frame.run
+        steps, count = order.steps, len(order.steps)
         frame.jump_targets = partial(order.after, count)
         at = reached = 0 if cursor is None else order.index[cursor]
         if apart and cursor is not None:  # a retry goes back for the steps that failed
@@ -178,8 +180,11 @@ class Walk:
             if step is None:
                 outcome = self._outcome(cursor) if at == reached else None
             elif not apart:
-                outcome = await run(step, None, 0, None, map(steps.__getitem__, range(at + 1, count)))
-                at = order.index[outcome.key]  # type: ignore[index]
+                if in_memory and (cursor is None or at > reached):
+                    at = await dash(frame, steps, at, count)
+                    if at == count:
+                        break
+                outcome = await frame.run(steps[at])
             elif at >= reached:
                 frame.position = step._flow_spec.name
                 outcome = await frame.run_apart(step)

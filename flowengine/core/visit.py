@@ -240,9 +240,9 @@ class Visit(Outcome):
     def _fail(self, exception: BaseException) -> None:
         self._end(FAIL, (self._failure(exception),))
 
-    def _again(self) -> Self:
+    def _again(self) -> "Visit":
         """The visit of the next attempt: another object, so that the last one's late reports miss it."""
-        fresh = type(self)()
+        fresh = Visit()
         fresh.__dict__.update({name: value for name, value in vars(self).items() if name in _LASTING})
         fresh.saved = dict(self.saved) if self._given_up else self.saved
         if self._undoing:
