@@ -1,7 +1,7 @@
 import pytest
 
 from flowengine.durable.stores import open_store
-from flowengine.testing.store_contract import StoreContract
+from flowengine.testing import StoreContract
 
 
 class TestStores(StoreContract):

@@ -26,6 +26,7 @@ from flowengine.durable.stores.statements import Rows, Transaction, Values
 
 T = TypeVar("T")
 
+LOCK_PATIENCE = 30.0
 _PRUNE_BATCH = 500
 _MOST_DOUBTS = 10_000
 
@@ -132,15 +133,11 @@ class SqlStore(Store):
         return records.stored_runs(*self._read(script)) if wanted else []
 
     def renew(self, owned: Mapping[int, str], lease: float, now: float | None) -> None:
-        def script(transaction: Transaction) -> None:
-            transaction.each("lock", leases)
-            transaction.each("renew", [{**run, "lease": lease, "now": transaction.now} for run in leases])
-
-        if leases := _by_owner(owned):
-            self._write(script, now)
+        if owned:
+            self._write(renew_leases(owned, lease), now)
 
     def peek(self, owned: Mapping[int, str]) -> dict[int, int]:
-        return dict(self._query_each("peek", _by_owner(owned)))
+        return dict(self._query_each("peek", by_owner(owned)))
 
     def next_due(self, flows: Collection[str]) -> float | None:
         times = self._query_each("next_due", [{"flow": flow} for flow in flows])
@@ -254,8 +251,17 @@ def _by_number(numbers: Collection[int]) -> list[Values]:
     return [{"number": number} for number in numbers]
 
 
-def _by_owner(owned: Mapping[int, str]) -> list[Values]:
+def by_owner(owned: Mapping[int, str]) -> list[Values]:
     return [{"number": number, "token": token} for number, token in owned.items()]
+
+
+def renew_leases(owned: Mapping[int, str], lease: float) -> Callable[[Transaction], None]:
+    def script(transaction: Transaction) -> None:
+        leases = [{**run, "lease": lease, "now": transaction.now} for run in by_owner(owned)]
+        transaction.each("lock", leases)
+        transaction.each("renew", leases)
+
+    return script
 
 
 def _letter(topic: str, payload: bytes, key: str) -> Values:

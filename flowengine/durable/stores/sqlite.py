@@ -82,17 +82,17 @@ class SqliteStore(SqlStore):
             self.close()
             raise
 
-    def _on(self, line: Line, action: Callable[..., T], *arguments: Any) -> T:
+    def _on(self, line: Line, action: Callable[[sqlite3.Cursor], T]) -> T:
         def attempt() -> T:
             with line.lock:
                 self._check_usable()
-                return action(line.cursor or line.connect(), *arguments)
+                return action(line.cursor or line.connect())
 
         return patiently(self._path, attempt)
 
     def _write(self, script: Callable[[Transaction], T], now: float | None, connection: Any = None) -> T:
         if connection is None:
-            return self._on(self._writer, _transact, "BEGIN IMMEDIATE", script, now)
+            return self._on(self._writer, lambda cursor: _transact(cursor, "BEGIN IMMEDIATE", script, now))
         self._check_usable()
         try:
             return self._join(connection, script, now)
@@ -100,13 +100,16 @@ class SqliteStore(SqlStore):
             raise explain(error, self._path) from error
 
     def _read(self, script: Callable[[Transaction], T]) -> T:
+        def read(cursor: sqlite3.Cursor) -> T:
+            return _transact(cursor, "BEGIN", script, None)
+
         # A second connection costs more to open than a short visit does, so it waits for a second thread.
         if self._reader.cursor is None and self._writer.lock.acquire(blocking=False):
             try:
-                return self._on(self._writer, _transact, "BEGIN", script, None)
+                return self._on(self._writer, read)
             finally:
                 self._writer.lock.release()
-        return self._on(self._reader, _transact, "BEGIN", script, None)
+        return self._on(self._reader, read)
 
     def _advance(self, write: Write) -> bool:
         writer = self._writer

@@ -11,11 +11,11 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from flowengine.core.errors import StoreError, StoreUnavailable
+from flowengine.durable.stores.base import LOCK_PATIENCE
 from flowengine.durable.stores.statements import load_migrations, pending_migrations
 
 T = TypeVar("T")
 
-LOCK_PATIENCE = 30.0
 MIGRATIONS = load_migrations("sqlite")
 # Syncing a log that is overwritten in place is cheaper than syncing one that grows, so it is kept short.
 _SETTINGS = "PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=256; PRAGMA journal_size_limit=16777216"
@@ -165,9 +165,7 @@ def _lacking(cursor: sqlite3.Cursor, path: str, create: bool, shared: bool) -> l
         if "no such table" not in str(error):
             raise
     else:
-        if len(versions) != 1 or not isinstance(versions[0][0], int):
-            raise StoreError(f"The store {path!r} is damaged: it has no version. Restore it from a backup.")
-        return pending_migrations(MIGRATIONS, versions[0][0], f"The store {path!r}")
+        return pending_migrations(MIGRATIONS, versions, f"The store {path!r}")
     names = [name for (name,) in cursor.execute("SELECT name FROM sqlite_master")]
     if "flowengine_version" in names:  # Made just now by another process.
         return _lacking(cursor, path, create, shared)

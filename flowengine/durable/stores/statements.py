@@ -55,8 +55,10 @@ def load_migrations(dialect: str) -> list[str]:
     return [_read(dialect, name) for name in names]
 
 
-def pending_migrations(migrations: list[str], version: int, store: str) -> list[str]:
-    """The scripts that a store of that version lacks. Refuses a store that is ahead of them."""
+def pending_migrations(migrations: list[str], versions: Rows, store: str) -> list[str]:
+    """The scripts that a store with those rows in its `version` table lacks. Refuses one that is ahead of them."""
+    if len(versions) != 1 or not isinstance(version := versions[0][0], int) or version < 1:
+        raise StoreError(f"{store} is damaged: it has no version. Restore it from a backup.")
     if version > len(migrations):
         raise StoreError(
             f"{store} was written by a newer flowengine: its format is {version}, and this release reads "
