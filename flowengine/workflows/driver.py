@@ -1,6 +1,7 @@
 """Takes one call of a workflow from pause to pause: run the code, save, run the step, hand back its outcome."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -45,12 +46,14 @@ class Driver:
         except Exception as error:
             bookmark.rewind(error)
             raise
-        return self._end()
+        return await self._end()
 
     def _exception_for(self, outcome: Outcome) -> BaseException | None:
         """What to raise at the pause, if anything, for a step that did not simply complete."""
         if outcome.state is CANCEL:
-            return self._leave("cancel", None)
+            if outcome.failures:
+                self._frame.adopt(outcome)
+            return self._stop()
         if outcome.failed:
             return outcome.exception
         if outcome.finishes:
@@ -62,6 +65,12 @@ class Driver:
                 f"step {self._bookmark.key!r} cannot skip_next() in a workflow; use an `if` there"
             )
         return None
+
+    def _stop(self) -> WorkflowStopped:
+        """Leaves as cancelled. If that was ordered from outside, notes a moment just after the order."""
+        return self._leave(
+            "cancel", self._frame.now() + timedelta.resolution if self._frame.cancelled else None
+        )
 
     def _leave(self, how: str, detail: Any) -> WorkflowStopped:
         if self._bookmark.leaving is None:
@@ -76,12 +85,12 @@ class Driver:
             await frame.call(call.advance_async if self._is_async else call.advance, sent, thrown)
             if call.returned:
                 if call.stopped_by is not None:
-                    self._leave("cancel", None)
+                    self._stop()
                 return
             site = call.site
             assert site is not None
             if "finally" in site.within and frame.cancelled:
-                self._leave("cancel", None)  # It came while the code ran. The clean-up still has to happen.
+                self._stop()  # It came while the code ran. The clean-up still has to happen.
             sent, thrown = None, self._refusal()
             if thrown is None:
                 return await bookmark.save(first_thrown)
@@ -103,12 +112,17 @@ class Driver:
             return NotAStep(*error.args)
         return None
 
-    def _end(self) -> Any:
+    async def _end(self) -> Any:
         frame, bookmark = self._frame, self._bookmark
         how, detail = bookmark.leaving or ("return", self._call.result)
         if how == "cancel":
             bookmark.rewind(self._call.stopped_by)  # A timeout may be followed by a retry.
-            frame.cancel()
+            if not frame.cancelled:
+                if (
+                    detail is not None
+                ):  # The clean-up outlived a process. A wait finds the missed deadline again.
+                    await frame.wait(until=detail)
+                frame.cancel()
             return None
         bookmark.close()
         if how == "jump":

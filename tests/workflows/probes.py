@@ -1,4 +1,4 @@
-"""What the random programs call. Each call leaves a line in the trace."""
+"""What the programs under test call, and the trace that they leave."""
 
 import contextlib
 import dataclasses
@@ -11,15 +11,24 @@ from flowengine import Wait, WaitFor
 trace = []
 
 
-class Ask(Wait):
-    """Waits a minute, so that a durable run is set aside and loaded again. What it gives depends on the trace."""
+class Echo(Wait):
+    """Waits a minute, so that a durable run is set aside and loaded again. Then gives or raises what it got."""
 
-    def __init__(self, name, given):
+    def __init__(self, name, given=None):
         super().__init__(name)
         self.given = given
 
     def wait_for(self, context, now):
         return WaitFor(until=now + timedelta(minutes=1))
+
+    def received(self, payload):
+        if isinstance(self.given, Exception):
+            raise self.given
+        return self.given
+
+
+class Ask(Echo):
+    """What it gives depends on the trace."""
 
     def received(self, payload):
         note(self.step_name, self.given)

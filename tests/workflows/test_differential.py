@@ -1,4 +1,4 @@
-"""Random programs do the same as workflows as they do in plain Python.
+"""Random programs do the same as workflows as they do in plain Python, in memory and reloaded at every pause.
 
 FLOWENGINE_PROGRAMS=20000 runs the long version.
 """
@@ -10,37 +10,12 @@ import pytest
 
 import flowengine
 from flowengine import workflow
-from flowengine.testing import FakeClock
 from tests.workflows import probes
 from tests.workflows.programs import Writer
-from tests.workflows.support import load_module
+from tests.workflows.support import Handed, drive, load_module, run_to_end
 
-PROGRAMS = int(os.environ.get("FLOWENGINE_PROGRAMS", "300"))
-BATCH = 100
-
-
-class Handed:
-    """Stands for `pause` in a native coroutine."""
-
-    def __init__(self, step):
-        self.step = step
-
-    def __await__(self):
-        return (yield self.step)
-
-
-def drive(native):
-    """What the engine is meant to equal: send each result in, and throw each exception."""
-    resume, value = native.send, None
-    while True:
-        try:
-            step = resume(value)
-        except StopIteration as stop:
-            return stop.value
-        try:
-            resume, value = native.send, step.received(None) if isinstance(step, probes.Ask) else drive(step)
-        except Exception as error:
-            resume, value = native.throw, error
+PROGRAMS = int(os.environ.get("FLOWENGINE_PROGRAMS", "200"))
+BATCH = 50
 
 
 def observe(module, run, *arguments):
@@ -53,12 +28,14 @@ def observe(module, run, *arguments):
     return [*probes.trace, ending, module.G]
 
 
-def in_memory(flow):
-    return flow.execute(clock=FakeClock()).raise_for_state().result
-
-
 @pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))
-def test_a_workflow_leaves_the_same_trace_as_a_native_generator(first, tmp_path, caplog):
+def test_a_workflow_leaves_the_same_trace_as_a_native_generator(first, engine, clock, tmp_path, caplog):
+    def in_memory(flow):
+        return flow.execute(clock=clock).raise_for_state().result
+
+    def reloaded(flow, id):
+        return run_to_end(engine, clock, flow, id).raise_for_state().result
+
     caplog.set_level(logging.CRITICAL)
     for seed in range(first, min(first + BATCH, PROGRAMS)):
         text = Writer(seed, use_await=seed % 4 == 3).module()
@@ -67,5 +44,6 @@ def test_a_workflow_leaves_the_same_trace_as_a_native_generator(first, tmp_path,
         expected = observe(module, drive)
         module.pause = flowengine.pause
         module.child = workflow(module.child)
-        module.main = workflow(module.main)
+        module.main = workflow(name=f"main-{seed}")(module.main)
         assert observe(module, in_memory) == expected, f"seed {seed} in memory:\n{text}"
+        assert observe(module, reloaded, str(seed)) == expected, f"seed {seed} reloaded:\n{text}"

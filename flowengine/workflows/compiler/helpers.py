@@ -9,6 +9,7 @@ Before: import json                     After: json:  [import json]
 import ast
 
 from flowengine.workflows.compiler.source import Source
+from flowengine.workflows.compiler.syntax import dotted
 
 Helpers = dict[str, list[ast.stmt]]
 
@@ -20,7 +21,7 @@ def find_helpers(source: Source) -> Helpers:
         if name not in source.locals or name in source.parameters or name in source.names.bound_inside:
             continue
         if all(_imports_package(binder, name) for binder in binders) or (
-            len(binders) == 1 and _is_repeatable(binders[0])
+            len(binders) == 1 and _is_repeatable(binders[0]) and not _gains_attributes(binders[0], source)
         ):
             helpers[name] = [binder for binder in binders if isinstance(binder, ast.stmt)]
     return helpers
@@ -35,3 +36,13 @@ def _is_repeatable(node: ast.AST) -> bool:
         defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
         return not node.decorator_list and all(isinstance(default, ast.Constant) for default in defaults)
     return isinstance(node, ast.Import | ast.ImportFrom)
+
+
+def _gains_attributes(node: ast.AST, source: Source) -> bool:
+    """Running a `def` again would lose what `tally.count = 1` put on it."""
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and any(
+        isinstance(inner, ast.Attribute)
+        and isinstance(inner.ctx, ast.Store)
+        and dotted(inner.value) == (node.name,)
+        for inner in ast.walk(source.tree)
+    )

@@ -13,7 +13,18 @@ from inspect import isgeneratorfunction
 from flowengine.core.step import FlowStepBase
 from flowengine.workflows import markers
 from flowengine.workflows.compiler.source import UNKNOWN, Source
-from flowengine.workflows.compiler.syntax import dotted, own_children
+from flowengine.workflows.compiler.syntax import COMPREHENSIONS, dotted, own_children
+
+_NEVER_STEPS = (
+    ast.Constant,
+    ast.JoinedStr,
+    ast.List,
+    ast.Tuple,
+    ast.Set,
+    ast.Dict,
+    ast.Lambda,
+    *COMPREHENSIONS,
+)
 
 
 class Pauses:
@@ -81,6 +92,12 @@ class Pauses:
     def _name(self, step: ast.expr) -> str:
         if name := self._name_of(step):
             return name
+        if isinstance(step, _NEVER_STEPS):
+            raise self._source.refuse(
+                step,
+                f"`{ast.unparse(step)}` is not a step",
+                'Pause on one step, such as Call("name", function), Signal("name") or a ParallelStep.',
+            )
         if isinstance(step, ast.Call) and isgeneratorfunction(self._meaning(step.func)):
             raise self._source.refuse(
                 step, f"{ast.unparse(step.func)}() is a plain generator", "Decorate it with @workflow."

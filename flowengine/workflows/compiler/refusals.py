@@ -8,6 +8,7 @@ After:  DefinitionError: jobs.py:12: ... it pauses inside `with` ... Use `try` a
 import ast
 import functools
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from types import FunctionType
 
 from flowengine.core.errors import DefinitionError
@@ -53,10 +54,9 @@ def check_body(source: Source, pauses: Pauses) -> None:
 
 
 def _problems(source: Source, pauses: Pauses) -> Iterator[tuple[ast.AST, str, str]]:
-    for decorator in source.tree.decorator_list[-1:]:
-        path = dotted(decorator.func if isinstance(decorator, ast.Call) else decorator)
-        name = getattr(source.resolve(path), "__name__", path and path[-1])
-        if name != "workflow":
+    for above, decorator in pairwise(source.tree.decorator_list):
+        meaning = source.resolve(dotted(above.func if isinstance(above, ast.Call) else above))
+        if getattr(meaning, "__module__", None) == "flowengine.workflows.definition":
             yield decorator, "another decorator stands beneath @workflow", _UNDECORATE
     awaited = set()
     for node in own_nodes(source.tree.body):
