@@ -34,11 +34,14 @@ from flowengine.core.waits import AnyOf, Cron, Signal, Sleep, Until, Wait, WaitF
 
 if TYPE_CHECKING:
     from flowengine.observe.logs import log_events
+    from flowengine.trees import TreeFlow, TreeOutcome
     from flowengine.workflows import WorkflowStopped, named, pause, workflow
 
 # These load on first use, so that a program pays only for the parts that it runs.
 _HOMES = {
     "log_events": "flowengine.observe.logs",
+    "TreeFlow": "flowengine.trees",
+    "TreeOutcome": "flowengine.trees",
     "WorkflowStopped": "flowengine.workflows",
     "named": "flowengine.workflows",
     "pause": "flowengine.workflows",
@@ -82,6 +85,8 @@ __all__ = [
     "StepTimeout",
     "StoreError",
     "StoreUnavailable",
+    "TreeFlow",
+    "TreeOutcome",
     "UnsavableValue",
     "Until",
     "Visit",

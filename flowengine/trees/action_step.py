@@ -4,7 +4,7 @@ Each attempt is one `drive`. The position is `{"round", "deadline", "running"}`.
 that were turned down, so that the next attempt asks anew. `running` is the key of the child under way.
 """
 
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,7 @@ from flowengine.trees.parsing import to_timeout
 from flowengine.trees.problems import describe, json_path, printable
 from flowengine.trees.responses import ActionResponse
 from flowengine.trees.session import Session, failed_outcome
-from flowengine.trees.values import Dynamic, detach
+from flowengine.trees.values import Dynamic
 
 if TYPE_CHECKING:
     from flowengine.trees.library import Library
@@ -125,11 +125,13 @@ class ActionStep(Composite):
 
     # One attempt
 
-    async def _attempt(self, frame: Frame, session: Session, scope: Scope) -> Outcome:
-        running, turn = frame.position["running"], frame.position["round"]
-        if running == WALK or (running is None and self._action.name == SUBROUTINE):
-            return await self._walk(frame, session, scope, turn)
-        if running != RETURNED:
+    def _attempt(self, frame: Frame, session: Session, scope: Scope) -> Coroutine[Any, Any, Outcome]:
+        running = frame.position["running"]
+        is_walk = running == WALK or (running is None and self._action.name == SUBROUTINE)
+        return (self._walk if is_walk else self._run_host)(frame, session, scope, frame.position["round"])
+
+    async def _run_host(self, frame: Frame, session: Session, scope: Scope, turn: int) -> Outcome:
+        if frame.position["running"] != RETURNED:
             outcome = await self._call(frame, session, scope, turn)
             if not isinstance(outcome.result, ReturnedStep):
                 return outcome
@@ -274,7 +276,7 @@ def _subroutine_input(given: Any) -> dict[str, Any]:
     return {
         "TreeName": to_str(given.get("TreeName")),
         "TreeFilePath": None if path is None else to_str(path),
-        "TreeInput": detach(given.get("TreeInput")),
+        "TreeInput": given.get("TreeInput"),
     }
 
 

@@ -23,7 +23,6 @@ from flowengine.trees.outcome import INPUT
 from flowengine.trees.parsing import Host
 from flowengine.trees.problems import Problem, suggest
 from flowengine.trees.reading import Source
-from flowengine.trees.responses import ActionResponse
 from flowengine.trees.rules import Rules
 from flowengine.trees.session import Tally
 from flowengine.trees.values import detach
@@ -35,9 +34,9 @@ class TreeFlow(FlowService):
 
     step_kind = "tree"
 
-    def __init__(self, walk: TreeWalk, name: str, problems: Iterable[Problem]) -> None:
+    def __init__(self, walk: TreeWalk, name: str, start: str, problems: Iterable[Problem]) -> None:
         super().__init__(name)
-        self._walk = walk
+        self._walk, self._start = walk, start
         self.problems = tuple(problems)
         """What validation found that did not stop the tree from loading."""
 
@@ -81,22 +80,35 @@ class TreeFlow(FlowService):
             shelf.add(each)
         first = entry or (names[0] if len(names) == 1 else DEFAULT_TREE)
         if start is not None and first in names:
-            shelf.start_at(first, start)
+            shelf.allow_start_at(first, start)
         problems = library.take(shelf)
         if first not in names:
             advice = suggest(first, names, f"Pick one with `entry=`: {', '.join(map(repr, names[:30]))}.")
             raise InvalidTree(f"there is no tree called {first!r}. {advice}", problems)
         stem = None if isinstance(source, Mapping) else Path(os.path.abspath(source)).stem
-        return cls(library.walks[first], name or entry or stem or first, problems)
+        walk = library.walks[first]
+        return cls(walk, name or entry or stem or first, walk.tree.root if start is None else start, problems)
+
+    def node(self, key: str) -> "TreeFlow":
+        """A flow that runs one node's actions and selectors, without callbacks. Its result is the next key."""
+        nodes = self._walk.tree.nodes
+        if key not in nodes:
+            raise DefinitionError(
+                f"tree {self.name!r} has no node {key!r}. {suggest(key, nodes, '')}".strip()
+            )
+        return _LoneNode(self._walk, f"{self.name}/{key}", key, self.problems)
 
     def create_steps(self) -> Iterable[FlowStepBase]:
         return ()
 
-    async def drive(self, frame: Frame) -> ActionResponse | None:
+    async def drive(self, frame: Frame) -> Any:
+        self._keep_input(frame)
+        return await self._walk.walk(frame, Tally(), 0, self._start)
+
+    def _keep_input(self, frame: Frame) -> None:
         # A saved run may meet an edited tree that does read its input.
         if INPUT not in frame.kept and (frame.durable or self._walk.tree.reads_input):
             frame.keep(INPUT, {key: _snapshot(value) for key, value in frame.context.items()})
-        return await self._walk.walk(frame, Tally(), 0)
 
     def child(self, key: Key, memo: Any) -> FlowStepBase:
         return self._walk.child(key, memo)
@@ -108,8 +120,14 @@ class TreeFlow(FlowService):
         return self._walk.repair(frame, from_step, values)
 
     def outline(self) -> Outline:
-        graph = self._walk.outline()
+        graph = self._walk.outline(self._start)
         return super().outline()._replace(children=graph.children, edges=graph.edges)
+
+
+class _LoneNode(TreeFlow):
+    async def drive(self, frame: Frame) -> str | None:
+        self._keep_input(frame)
+        return await self._walk.visit_alone(frame, self._start)
 
 
 def _snapshot(value: Any) -> Any:

@@ -100,8 +100,11 @@ class Shelf:
             check_tree(tree, self._homes[name].report, self._host, names, unknown)
         return list(dict.fromkeys(problem for document in self._documents for problem in document.problems()))
 
-    def start_at(self, name: str, node: str) -> None:
-        self.trees[name] = attrs.evolve(self.trees[name], root=node)
+    def allow_start_at(self, name: str, node: str) -> None:
+        """A tree that the host starts at a node of its choice needs no root."""
+        tree = self.trees[name]
+        if tree.root not in tree.nodes or node not in tree.nodes:
+            self.trees[name] = attrs.evolve(tree, root=node)
 
     def _add_document(self, source: Source, lone_name: str | None) -> list[str]:
         document = Document(source)

@@ -1,7 +1,7 @@
 """A node of a tree as a step. Its result is the key of the next node, "" to finish, or None for no match."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.composite import Composite
@@ -30,19 +30,19 @@ class NodeStep(Composite):
 
     step_kind = "node"
 
-    def __init__(self, node: Node, library: "Library") -> None:
+    def __init__(self, node: Node, library: "Library", *, is_alone: bool = False) -> None:
         super().__init__(node.key or '""')
         self.node, self._library = node, library
         self._actions = {action.key: ActionStep(action, library) for action in node.actions}
-        self._is_observed = bool(
+        self._is_observed = not is_alone and bool(
             library.before or library.after or (node.properties and node.properties.holes)
         )
 
-    async def drive(self, frame: Frame) -> str | None:
-        session: Session = frame.parent.local
-        if self._is_observed:
-            return await self._visit_observed(frame, session)
-        return await self._visit(frame, session)
+    # Each coroutine on the way down to a subroutine counts against Python's recursion limit, once for every
+    # level of nesting. So methods that only choose hand over a coroutine, and await nothing.
+
+    def drive(self, frame: Frame) -> Coroutine[Any, Any, str | None]:
+        return (self._visit_observed if self._is_observed else self._visit)(frame, frame.parent.local)
 
     async def _visit(self, frame: Frame, session: Session) -> str | None:
         node, scope = self.node, session.scope(frame)
@@ -94,12 +94,11 @@ class NodeStep(Composite):
                 advice = suggest(action.name, known, "Add it to `actions=`.")
                 raise ActionNotFound(f"node {self.node.key!r} needs the action {action.name!r}. {advice}")
 
-    async def _start_actions(self, frame: Frame) -> None:
+    def _start_actions(self, frame: Frame) -> Coroutine[Any, Any, object]:
         if len(self._actions) > 1:
-            await frame.run_all(self._actions, self._actions.__getitem__, fail_fast=True)
-        else:
-            for key, step in self._actions.items():
-                await frame.run_apart(step, key)
+            return frame.run_all(self._actions, self._actions.__getitem__, fail_fast=True)
+        [(key, step)] = self._actions.items()
+        return frame.run_apart(step, key)
 
     # Callbacks
 

@@ -13,7 +13,7 @@ import attrs
 
 from flowengine.core.errors import FlowError
 from flowengine.core.result import FlowResult
-from flowengine.core.state import CANCEL, FAIL
+from flowengine.core.state import CANCEL, COMPLETE, FAIL
 from flowengine.trees import errors
 from flowengine.trees.responses import ActionResponse
 
@@ -59,7 +59,7 @@ class TreeOutcome:
     def of(cls, result: FlowResult) -> Self:
         """Reads the result of a run of a tree, finished or not. Needs neither the tree nor its actions."""
         position = result.position
-        if position is None and not result.kept and result.result is None:
+        if position is None and not result.kept and result.state is not COMPLETE:
             return cls({CANCEL: "CancelledBeforeExecution", FAIL: "Failed"}.get(result.state, "Initialized"))
         if not isinstance(position, dict) or not position.keys() >= {"tree", "node", "last", "status"}:
             raise FlowError(

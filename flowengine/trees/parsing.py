@@ -364,7 +364,7 @@ class TreeParser:
                 holes.append(hole)
             return hole or item
 
-        return Dynamic(keys, template(value, keys), tuple(holes))
+        return Dynamic(keys, template(value, keys), tuple(holes), is_untyped=own_levels > 0)
 
     def _hole(self, text: str, keys: Keys, in_object: bool) -> Hole | None:
         if not is_expression(text):

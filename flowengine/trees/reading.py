@@ -16,10 +16,8 @@ from flowengine.trees.problems import Keys, Problem, Report, describe
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 # Only ever run on text that the parser accepted, which keeps neither positions nor repeated keys.
-_TOKEN = re.compile(
-    r"""//[^\n\u2028\u2029]*|/\*.*?\*/|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[{}\[\],]|[^\s{}\[\],:/"']+""",
-    re.DOTALL,
-)
+_COMMENT_OR_STRING = r"""//[^\n\u2028\u2029]*|/\*.*?\*/|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
+_TOKEN = re.compile(_COMMENT_OR_STRING + r"""|[{}\[\],]|[^\s{}\[\],:/"']+""", re.DOTALL)
 _TOO_DEEP = f"values are nested more than {MAX_NESTING} deep", "Flatten the data."
 
 
@@ -31,8 +29,9 @@ class Document:
         self.file = None if isinstance(source, Mapping) else os.fspath(source)
         self.data: dict[str, Any] | None = None
         self._text = ""
+        self._values = self._members = 0
         try:
-            data = _copy(source if self.file is None else self._parse(Path(self.file)), (), [MAX_VALUES])
+            data = self._copy(source if self.file is None else self._parse(Path(self.file)), ())
             if not isinstance(data, dict):
                 raise _Unreadable(Problem((), f"the file holds {describe(data)}", 'Write {"Tree": {...}}.'))
         except _Unreadable as unreadable:
@@ -74,7 +73,26 @@ class Document:
         except pyjson5.Json5DecoderException as error:
             raise _Unreadable(_syntax_problem(error, self._text)) from None
 
+    def _copy(self, value: Any, keys: Keys) -> Any:
+        """A private copy, so that the caller's later edits cannot change a loaded tree."""
+        if isinstance(value, str) or not isinstance(value, dict | list | tuple | Mapping):
+            return value
+        self._values += len(value)
+        if self._values > MAX_VALUES:
+            raise _Unreadable(Problem((), f"the tree has more than {MAX_VALUES:,} values", "Split it up."))
+        if len(keys) >= MAX_NESTING:
+            raise _Unreadable(Problem(keys, *_TOO_DEEP))
+        if isinstance(value, list | tuple):
+            return [self._copy(item, (*keys, index)) for index, item in enumerate(value)]
+        self._members += len(value)
+        for key in value:
+            if not isinstance(key, str):
+                raise _Unreadable(Problem(keys, f"a key is {describe(key)}", "Keys must be strings."))
+        return {key: self._copy(item, (*keys, key)) for key, item in value.items()}
+
     def _report_repeated_keys(self) -> None:
+        if re.sub(_COMMENT_OR_STRING, "", self._text, flags=re.DOTALL).count(":") == self._members:
+            return
         seen: set[Keys] = set()
         repeated: Keys | None = None
         for keys, _ in _places(self._text):
@@ -104,23 +122,6 @@ def _syntax_problem(error: pyjson5.Json5DecoderException, text: str) -> Problem:
     reason = re.sub(r"U\+(\w+)", lambda code: repr(chr(int(code[1], 16))), reason)
     message = f"syntax error at line {line}, column {column}: {reason[0].lower()}{reason[1:]}"
     return Problem((), message, "Check the quotes, commas and brackets there.", line=line, column=column)
-
-
-def _copy(value: Any, keys: Keys, room: list[int]) -> Any:
-    """A private copy, so that the caller's later edits cannot change a loaded tree."""
-    if isinstance(value, str) or not isinstance(value, Mapping | list | tuple):
-        return value
-    room[0] -= len(value)
-    if room[0] < 0:
-        raise _Unreadable(Problem((), f"the tree has more than {MAX_VALUES:,} values", "Split it up."))
-    if len(keys) >= MAX_NESTING:
-        raise _Unreadable(Problem(keys, *_TOO_DEEP))
-    if not isinstance(value, Mapping):
-        return [_copy(item, (*keys, index), room) for index, item in enumerate(value)]
-    for key in value:
-        if not isinstance(key, str):
-            raise _Unreadable(Problem(keys, f"a key is {describe(key)}", "Keys must be strings."))
-    return {key: _copy(item, (*keys, key), room) for key, item in value.items()}
 
 
 def _places(text: str) -> Iterator[tuple[Keys, int]]:

@@ -52,6 +52,8 @@ class Dynamic:
     keys: Keys
     template: Any
     holes: tuple[Hole, ...]
+    is_untyped: bool = False
+    """Its members are plain data even with `convert`, as in the input of a built-in action."""
 
     async def get(self, scope: Scope, call: CallHost, convert: Callable[[Any], Any] | None = None) -> Any:
         """A fresh copy with the holes filled. With `convert`, the type is known, and it decides the rest."""
@@ -60,7 +62,7 @@ class Dynamic:
             try:
                 given = scope if hole.expression else scope.visit
                 result = hole.evaluate(given) if hole.inline else await call(hole.evaluate, given)
-                if convert is None and hole.expression:
+                if hole.expression and (convert is None or self.is_untyped):
                     result = detach(hole.expression.assert_type(result), json_like=hole.in_object)
             except Exception as error:
                 raise hole.failure(error) from error
@@ -105,14 +107,14 @@ def detach(value: Any, *, json_like: bool = False) -> Any:
         if json_like:
             item = _unpack(item)
         is_mapping = isinstance(item, Mapping) and (json_like or _is_plain_mapping(item))
-        if not is_mapping and type(item) is not list:
+        if not is_mapping and type(item) not in (list, tuple):
             return item
         room -= len(item)
         if depth >= MAX_NESTING or room < 0:
             raise ValueError(f"the value is nested over {MAX_NESTING} deep, too large, or contains itself")
         if is_mapping:
             return {key: copy(each, depth + 1) for key, each in item.items()}
-        return [copy(each, depth + 1) for each in item]
+        return type(item)([copy(each, depth + 1) for each in item])
 
     return copy(value, 0)
 

@@ -46,48 +46,51 @@ class TreeWalk(Composite):
             frame.keep(INPUT, caller.input)
         tally.subroutines.add(id(frame))
         try:
-            return await self.walk(frame, tally, depth) or ActionResponse(frame.position["status"])
+            response = await self.walk(frame, tally, depth, self.tree.root)
+            return response or ActionResponse(frame.position["status"])
         finally:
             tally.subroutines.discard(id(frame))
 
-    async def walk(self, frame: Frame, tally: Tally, depth: int) -> ActionResponse | None:
+    async def walk(self, frame: Frame, tally: Tally, depth: int, start: str) -> ActionResponse | None:
         """Gives the last response. `outcome` describes what it leaves on the frame."""
-        start = {"tree": self.tree.name, "node": self.tree.root, "turn": 0, "last": None}
-        frame.position = (frame.position or start) | {"status": RUNNING}
-        session = frame.local = Session(frame, self._library.user_context, tally, depth)
+        session = self._open(frame, tally, depth, start)
         try:
-            outcome = await self._visit_nodes(frame, session)
+            key, last = frame.position["node"], frame.last
+            if last is not None and last.ended:
+                outcome: Outcome = last  # so the node itself may be gone
+            else:
+                outcome = await frame.run(self.child(key, None), key, frame.position["turn"])
+            session.resuming = False
+            while not outcome.detours and outcome.result:
+                step = self.child(outcome.result, None)
+                tally.visits += 1
+                if tally.visits >= self._library.max_visits:
+                    raise WalkLimitExceeded(
+                        f"the walk visited {self._library.max_visits:,} nodes without a pause, and is at "
+                        f"{outcome.key!r}. End the loop, have an action in it return a Sleep or a Signal, or "
+                        "raise `max_visits`."
+                    )
+                enter(frame, step.node)
+                outcome = await frame.run(step, outcome.result, frame.position["turn"])
         finally:
             frame.local = None  # the session refers to the frame
-        if outcome.failed:
-            status = failure_status(outcome.failures[0].exception)
-        else:
-            status = NO_CHILD_MATCHED if outcome.result is None and not outcome.detours else COMPLETED
-        frame.position = frame.position | {"status": status}
-        if not outcome.finishes:
-            frame.adopt(outcome, *filter(None, [session.later_failure]))
+        _close(frame, session, outcome)
         return session.get_last_action_response()
 
-    async def _visit_nodes(self, frame: Frame, session: Session) -> Outcome:
-        """Gives the outcome of the node that the walk ended at."""
-        tally, limit = session.tally, self._library.max_visits
-        key, last = frame.position["node"], frame.last
-        if last is not None and last.ended:
-            outcome: Outcome = last  # so the node itself may be gone
-        else:
-            outcome = await frame.run(self.child(key, None), key, frame.position["turn"])
-        session.resuming = False
-        while not outcome.detours and outcome.result:
-            step = self.child(outcome.result, None)
-            tally.visits += 1
-            if tally.visits >= limit:
-                raise WalkLimitExceeded(
-                    f"the walk visited {limit:,} nodes without a pause, and is at {outcome.key!r}. End the loop, "
-                    "have an action in it return a Sleep or a Signal, or raise `max_visits`."
-                )
-            enter(frame, step.node)
-            outcome = await frame.run(step, outcome.result, frame.position["turn"])
-        return outcome
+    async def visit_alone(self, frame: Frame, key: str) -> str | None:
+        """Runs one node without callbacks, and gives the key that it chose."""
+        session = self._open(frame, Tally(), 0, key)
+        outcome = await frame.run(NodeStep(self.tree.nodes[key], self._library, is_alone=True), key)
+        _close(frame, session, outcome)
+        return None if outcome.detours else outcome.result or None
+
+    def _open(self, frame: Frame, tally: Tally, depth: int, start: str) -> Session:
+        frame.position = (frame.position or self._first_position(start)) | {"status": RUNNING}
+        session = frame.local = Session(frame, self._library.user_context, tally, depth)
+        return session
+
+    def _first_position(self, start: str) -> dict[str, Any]:
+        return {"tree": self.tree.name, "node": start, "turn": 0, "last": None, "status": RUNNING}
 
     def child(self, key: Key, memo: Any) -> NodeStep:
         step = self._steps.get(key)
@@ -116,12 +119,7 @@ class TreeWalk(Composite):
         if from_step is not None and target in nodes and not values:
             assert target is not None
             frame.restart(self._reachable_from(target))
-            frame.position = frame.position or {
-                "tree": self.tree.name,
-                "turn": 0,
-                "last": None,
-                "status": RUNNING,
-            }
+            frame.position = frame.position or self._first_position(target)
             enter(frame, nodes[target])
             return True
         if last is None or last.ended or last.key not in nodes:
@@ -137,9 +135,11 @@ class TreeWalk(Composite):
                     pending.append(selector.child)
         return found
 
-    def outline(self) -> Outline:
+    def outline(self, start: str | None = None) -> Outline:
         tree = self.tree
-        children = tuple(self.child(key, None).outline() for key in dict.fromkeys([tree.root, *tree.nodes]))
+        children = tuple(
+            self.child(key, None).outline() for key in dict.fromkeys([start or tree.root, *tree.nodes])
+        )
         edges = tuple(
             Edge(self.child(key, None).step_name, selector.child, _label(selector))
             for key, node in tree.nodes.items()
@@ -147,6 +147,17 @@ class TreeWalk(Composite):
             if selector.child
         )
         return Outline(self.step_name, self.step_kind, children, edges)
+
+
+def _close(frame: Frame, session: Session, outcome: Outcome) -> None:
+    """Ends a walk as its last node did."""
+    if outcome.failed:
+        status = failure_status(outcome.failures[0].exception)
+    else:
+        status = NO_CHILD_MATCHED if outcome.result is None and not outcome.detours else COMPLETED
+    frame.position = frame.position | {"status": status}
+    if not outcome.finishes:
+        frame.adopt(outcome, *filter(None, [session.later_failure]))
 
 
 def _label(selector: Selector) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 
 import attrs
 
-from flowengine.trees.expressions.compiler import Facts, Refused, compile_tree
+from flowengine.trees.expressions.compiler import Facts, compile_tree
 from flowengine.trees.expressions.csharp_meanings import INTEGER_TYPES
+from flowengine.trees.expressions.syntax import Refused
 from flowengine.trees.limits import MAX_EXPRESSION_LENGTH
 from flowengine.trees.problems import describe, suggest
 

@@ -42,6 +42,28 @@ _DATA_DESCRIPTORS = (
 _MOST_REMEMBERED_TYPES = 32
 
 
+class Delegate(functools.partial[Any]):
+    """An expression's lambda. Only the host may call it: each call has a budget of its own."""
+
+
+class SessionView:
+    """`Session` as a value, as when it is passed to the host. The session itself could move the walk."""
+
+    __slots__ = ("_session",)
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def get_output(self, action_key: str) -> Any:
+        return self._session.get_output(action_key)
+
+    def get_last_action_response(self) -> Any:
+        return self._session.get_last_action_response()
+
+    def get_current_node_skip_action_context(self) -> Any:
+        return self._session.get_current_node_skip_action_context()
+
+
 @functools.lru_cache(maxsize=4096)
 def reader(name: str) -> Callable[[Any], Any]:
     """The function that gives `value.name`."""
@@ -70,7 +92,7 @@ def reader(name: str) -> Callable[[Any], Any]:
 
 
 @functools.lru_cache(maxsize=4096)
-def caller(name: str) -> Callable[..., Any]:
+def caller(name: str, may_be_pending: bool) -> Callable[..., Any]:
     """The function that gives `value.name(...)`, from the budget, the value and the arguments."""
     alias = snake_case(name)
     owner_types, built_in = METHODS.get(name, ((), MISSING))
@@ -86,13 +108,14 @@ def caller(name: str) -> Callable[..., Any]:
             method = find(owner, name)
             if len(open_types) < _MOST_REMEMBERED_TYPES and _is_open(owner, name, alias):
                 open_types.add(kind)
-        if callable(method) and not isinstance(method, type):
-            return method(*args, **keywords)
+        if callable(method) and not isinstance(method, (type, Delegate)):
+            return method(*args, **keywords) if may_be_pending else finished(method(*args, **keywords))
         if isinstance(owner, owner_types):
             return built_in(budget, owner, *args, **keywords)
         if method is MISSING:
             raise no_such_member(owner, name)
-        raise TypeError(f"{name!r} is {describe(method)}, not a method")
+        what = "a lambda, which only the host may call" if type(method) is Delegate else describe(method)
+        raise TypeError(f"{name!r} is not a method, but {what}")
 
     return call
 

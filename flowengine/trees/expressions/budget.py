@@ -63,13 +63,17 @@ def add(budget: Budget, left: Any, right: Any) -> Any:
 
 
 def multiply(budget: Budget, left: Any, right: Any) -> Any:
-    if isinstance(left, int) and isinstance(right, int):
-        _check_bits(left.bit_length() + right.bit_length())
-    elif hasattr(left, "__len__") or hasattr(right, "__len__"):
+    if hasattr(left, "__len__") or hasattr(right, "__len__"):
         repeated, times = (left, right) if hasattr(left, "__len__") else (right, left)
         if not isinstance(repeated, _SEQUENCES) or not isinstance(times, int):
             raise TypeError(f"cannot multiply {describe(left)} by {describe(right)}")
         budget.whole(repeated, max(times, 0))
+    return multiply_numbers(left, right)
+
+
+def multiply_numbers(left: Any, right: Any) -> Any:
+    if isinstance(left, int) and isinstance(right, int):
+        _check_bits(left.bit_length() + right.bit_length())
     return left * right
 
 

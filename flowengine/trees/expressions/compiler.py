@@ -15,12 +15,13 @@ import attrs
 
 from flowengine.trees.conversions import snake_case
 from flowengine.trees.expressions import access, budget, library
+from flowengine.trees.expressions.source import Source
+from flowengine.trees.expressions.syntax import USE_A_METHOD, IfPresent, Present, Refused, TheBudget, Trusted
 from flowengine.trees.limits import MAX_NESTING
 from flowengine.trees.problems import suggest
 
 ROOTS = ("UserContext", "TreeInput", "Session", "Cache", "Context", "Response")
-SESSION_METHODS = ("get_output", "get_last_action_response", "get_current_node_skip_action_context")
-USE_A_METHOD = "Put this in a method on the user context, and call that."
+SESSION_METHODS = tuple(name for name in vars(access.SessionView) if name.startswith("get_"))
 
 _COMPARISONS = {
     ast.Eq: "==",
@@ -38,36 +39,6 @@ _ARITHMETIC = {ast.Sub: "-", ast.Div: "/", ast.FloorDiv: "//"}
 _CONSTRUCTS = {ast.NamedExpr: "assignment", ast.Starred: "unpacking with *"}
 _JSON_WORDS = {"true": "True", "false": "False", "null": "None"}
 _FORMAT_SPEC = re.compile(r"(?!.*\d{4}).{0,30}", re.DOTALL)
-
-
-class Refused(Exception):
-    """An expression is malformed, or uses what is not allowed. `position` counts characters from 0."""
-
-    def __init__(self, message: str, position: int, suggestion: str = USE_A_METHOD) -> None:
-        super().__init__(message)
-        self.message, self.position, self.suggestion = message, position, suggestion
-
-
-class Trusted(ast.expr):
-    """A value or function of ours that a front end puts in the tree. No parser produces one."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-class IfPresent(ast.expr):
-    """`then` if `value` is not null, else `otherwise`. Inside `then`, `Present` stands for the value."""
-
-    def __init__(self, value: ast.expr, then: ast.expr, otherwise: ast.expr) -> None:
-        self.value, self.then, self.otherwise = value, then, otherwise
-
-
-class Present(ast.expr):
-    """See `IfPresent`."""
-
-
-class TheBudget(ast.expr):
-    """The evaluation's `Budget`, as an argument to a trusted function."""
 
 
 @attrs.define
@@ -89,40 +60,29 @@ def compile_tree(
     """Give a function of the scope, async if it awaits. With `types` None, unknown names are only noted."""
     compiler = _Compiler(types, depth)
     body = compiler.may_be_pending(tree) if depth else compiler.emit(tree)
-    prologue = "budget = Budget(); " if compiler.uses_budget else ""
-    source = f"{'async ' * compiler.facts.awaits}def evaluate(scope): {prologue}return {body}"
-    exec(compile(source, "<tree expression>", "exec"), compiler.bound)
-    return compiler.bound["evaluate"], compiler.facts
-
-
-def _negate(value: Any) -> bool:
-    if value is None:
-        raise TypeError("`not` got null, and a missing value is not false; write `is None` to test for one")
-    return not value
+    return compiler.source.function(body, compiler.facts.awaits), compiler.facts
 
 
 class _Compiler:
     def __init__(self, types: Mapping[str, Any] | None, depth: int) -> None:
         self.facts = Facts()
-        self.bound: dict[str, Any] = {"__builtins__": {}, "Budget": budget.Budget}
-        self.uses_budget = False
+        self.source = Source(depth)
+        self._apply, self._bind = self.source.apply, self.source.bind
         self._types = types
-        self._depth = depth
         self._position = 0
         self._variables: dict[str, str] = {}
         self._present = ""
-        self._serial = 0
 
     def emit(self, node: ast.expr) -> str:
         self._position = getattr(node, "col_offset", self._position)
         method = getattr(self, f"_emit_{type(node).__name__}", None)
         if method is None:
             self._refuse(_CONSTRUCTS.get(type(node)) or type(node).__name__.lower())
-        self._depth += 1
-        if self._depth > MAX_NESTING:
+        self.source.depth += 1
+        if self.source.depth > MAX_NESTING:
             self._refuse(f"nesting more than {MAX_NESTING} deep")
         source: str = method(node)
-        self._depth -= 1
+        self.source.depth -= 1
         return source
 
     def may_be_pending(self, node: ast.expr) -> str:
@@ -134,23 +94,6 @@ class _Compiler:
     def _refuse(self, construct: str, suggestion: str = USE_A_METHOD) -> NoReturn:
         raise Refused(f"{construct} is not allowed", self._position, suggestion)
 
-    def _fresh(self) -> str:
-        self._serial += 1
-        return f"v{self._serial}"
-
-    def _bind(self, value: Any) -> str:
-        name = self._fresh()
-        self.bound[name] = value
-        return name
-
-    def _apply(self, function: Callable[..., Any], *arguments: str) -> str:
-        return f"{self._bind(function)}({', '.join(arguments)})"
-
-    @property
-    def _budget(self) -> str:
-        self.uses_budget = True
-        return "budget"
-
     def _public(self, name: str) -> str:
         if name.startswith("_"):
             self._refuse(f"the name {name!r}, which starts with an underscore,")
@@ -158,6 +101,12 @@ class _Compiler:
 
     def _is_global(self, node: ast.expr, names: Any) -> bool:
         return isinstance(node, ast.Name) and node.id in names and node.id not in self._variables
+
+    def _may_be_hosts(self, node: ast.expr) -> bool:
+        """Whether the value is reached through the user context or a registered name."""
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        return self._is_global(node, ("UserContext",)) or self._is_global(node, self._types or ())
 
     # Names and members
 
@@ -167,7 +116,7 @@ class _Compiler:
             return self._variables[name]
         if name in ROOTS:
             self.facts.roots.add(name)
-            return f"scope.{name}"
+            return self._apply(access.SessionView, "scope.Session") if name == "Session" else f"scope.{name}"
         if self._types is not None and name in self._types:
             return self._bind(self._types[name])
         if name in _JSON_WORDS:
@@ -180,16 +129,19 @@ class _Compiler:
         raise Refused(f"the name {name!r} is not known", self._position, advice)
 
     def _emit_Attribute(self, node: ast.Attribute) -> str:
-        owner = self.emit(node.value)
+        path = None if self.source.in_loop or self.facts.calls_host else _path(node.value)
+        owner = self.source.held.get(path or "") or self.emit(node.value)
         name = self._public(node.attr)
         if self._is_global(node.value, self._types or ()):
-            self._static(self.bound[owner], name)
+            self._static(self.source.bound[owner], name)
             return self._apply(access.static_member, owner, repr(name))
         if self._is_global(node.value, ("Session",)):
             self._refuse(f"reading Session.{name}", f"Session has only methods: call Session.{name}().")
         if self._is_global(node.value, ("Cache",)):
             self.facts.cache_names.append(name)
-        return self._apply(access.reader(name), owner)
+        if self._may_be_hosts(node.value):
+            return self._apply(access.reader(name), owner)
+        return self.source.read(owner, name, path)
 
     def _static(self, registered: Any, name: str) -> Any:
         try:
@@ -198,7 +150,7 @@ class _Compiler:
             raise Refused(str(error).rstrip("."), self._position, "Check what the host registered.") from None
 
     def _emit_Subscript(self, node: ast.Subscript) -> str:
-        return self._apply(access.item, self._budget, self.emit(node.value), self.emit(node.slice))
+        return self._apply(access.item, self.source.budget, self.emit(node.value), self.emit(node.slice))
 
     def _emit_Slice(self, node: ast.Slice) -> str:
         parts = (node.lower, node.upper, node.step)
@@ -215,21 +167,20 @@ class _Compiler:
         if self._is_global(target, library.FUNCTIONS) and not self._is_global(target, self._types or ()):
             assert isinstance(target, ast.Name)
             lazy = target.id in ("any", "all")
-            return self._apply(library.FUNCTIONS[target.id], self._budget, *self._arguments(node, lazy))
+            return self._apply(library.FUNCTIONS[target.id], self.source.budget, *self._arguments(node, lazy))
         if isinstance(target, ast.Attribute) and not self._is_global(target.value, self._types or ()):
             owner = self.emit(target.value)
             name = self._public(target.attr)
-            on_host = name not in library.METHODS or self._is_global(target.value, ("UserContext",))
-            self.facts.calls_host |= on_host
-            budget_or_none = self._budget if name in library.METHODS else "None"
-            call = self._apply(access.caller(name), budget_or_none, owner, *self._arguments(node))
-        elif isinstance(target, ast.Name | ast.Attribute) and not self._is_global(target, ROOTS):
-            if isinstance(target, ast.Name) and target.id in (*self._variables, *_JSON_WORDS):
-                self._refuse(f"calling {target.id!r}")
-            self.facts.calls_host = True
-            call = f"({self.emit(target)})({', '.join(self._arguments(node))})"
-        else:
+            is_built_in = name in library.METHODS
+            self.facts.calls_host |= not is_built_in or self._may_be_hosts(target.value)
+            arguments = self.source.budget if is_built_in else "None", owner, *self._arguments(node)
+            return self._apply(access.caller(name, pending), *arguments, method=name)
+        if not isinstance(target, ast.Name | ast.Attribute) or self._is_global(target, ROOTS):
             self._refuse("calling anything but a function or a method by its name")
+        if isinstance(target, ast.Name) and target.id in (*self._variables, *_JSON_WORDS):
+            self._refuse(f"calling {target.id!r}")
+        self.facts.calls_host = True
+        call = f"({self.emit(target)})({', '.join(self._arguments(node))})"
         return call if pending else self._apply(access.finished, call)
 
     def _arguments(self, node: ast.Call, lazy: bool = False) -> list[str]:
@@ -267,7 +218,7 @@ class _Compiler:
     def _emit_Await(self, node: ast.Await) -> str:
         if self._is_session_call(node.value):
             return self.emit(node.value)  # responses are in memory, so this needs no event loop
-        if self._variables:
+        if self.source.in_loop:
             self._refuse("await inside a comprehension")
         self.facts.awaits = True
         return f"(await {self._apply(access.awaited, self.may_be_pending(node.value))})"
@@ -276,41 +227,47 @@ class _Compiler:
         spec = node.args
         if spec.args or spec.posonlyargs or spec.kwonlyargs or spec.vararg or spec.kwarg:
             self._refuse("a lambda with parameters")
-        function, facts = compile_tree(node.body, self._types, depth=self._depth)
+        function, facts = compile_tree(node.body, self._types, depth=self.source.depth)
         self.facts.unknown_names += facts.unknown_names
         self.facts.roots |= facts.roots
         if getattr(node, "is_async", False) and not inspect.iscoroutinefunction(function):
             function = functools.partial(_call_later, function)
-        return self._apply(functools.partial, self._bind(function), "scope")
+        return self._apply(access.Delegate, self._bind(function), "scope")
 
     # Operators
 
     def _emit_Compare(self, node: ast.Compare) -> str:
         parts = [self.emit(node.left)]
         for operator, operand in zip(node.ops, node.comparators, strict=True):
+            self.source.may_be_skipped |= len(parts) > 1
             parts += [_COMPARISONS[type(operator)], self.emit(operand)]
             by_identity = isinstance(operator, ast.Is | ast.IsNot)
-            if by_identity and any(side[0] in "'\"0123456789" for side in (parts[-1], parts[-3])):
+            if by_identity and any(
+                self.source.is_literal(side, str, int, float) for side in (parts[-1], parts[-3])
+            ):
                 self._refuse("`is` with a string or a number", "Compare values with ==.")
         return f"({' '.join(parts)})"
 
     def _emit_BoolOp(self, node: ast.BoolOp) -> str:
-        return f"({(' and ' if isinstance(node.op, ast.And) else ' or ').join(map(self.emit, node.values))})"
+        first = self.emit(node.values[0])
+        self.source.may_be_skipped = True
+        joint = " and " if isinstance(node.op, ast.And) else " or "
+        return f"({joint.join([first, *map(self.emit, node.values[1:])])})"
 
     def _emit_UnaryOp(self, node: ast.UnaryOp) -> str:
         if isinstance(node.op, ast.Invert):
             self._refuse("a bitwise operator")
         if isinstance(node.op, ast.Not):
-            return self._apply(_negate, self.emit(node.operand))
+            return self._apply(library.negate, self.emit(node.operand))
         return f"({'-' if isinstance(node.op, ast.USub) else '+'}{self.emit(node.operand)})"
 
     def _emit_BinOp(self, node: ast.BinOp) -> str:
         left, right = self.emit(node.left), self.emit(node.right)
         match node.op:
             case ast.Add():
-                return self._apply(budget.add, self._budget, left, right)
+                return self._apply(budget.add, self.source.budget, left, right)
             case ast.Mult():
-                return self._apply(budget.multiply, self._budget, left, right)
+                return self._apply(budget.multiply, self.source.budget, left, right)
             case ast.Pow():
                 return self._apply(budget.power, left, right)
             case ast.Mod():
@@ -320,11 +277,13 @@ class _Compiler:
         self._refuse("a bitwise operator", "Join conditions with `and` and `or`.")
 
     def _emit_IfExp(self, node: ast.IfExp) -> str:
-        return f"({self.emit(node.body)} if {self.emit(node.test)} else {self.emit(node.orelse)})"
+        test, self.source.may_be_skipped = self.emit(node.test), True
+        return f"({self.emit(node.body)} if {test} else {self.emit(node.orelse)})"
 
     def _emit_IfPresent(self, node: IfPresent, emit: Callable[[ast.expr], str] | None = None) -> str:
         value, outer = self.emit(node.value), self._present
-        name = self._present = self._fresh()
+        self.source.may_be_skipped = True
+        name = self._present = self.source.fresh()
         then = (emit or self.emit)(node.then)
         self._present = outer
         return f"({then} if ({name} := {value}) is not None else {self.emit(node.otherwise)})"
@@ -340,13 +299,13 @@ class _Compiler:
             self._refuse(f"a literal of type {type(value).__name__}")
         if isinstance(value, int) and value.bit_length() > 256:
             self._refuse("a number of this size")
-        return self._bind(value) if isinstance(value, float) else repr(value)
+        return self.source.literal(value)
 
     def _emit_Trusted(self, node: Trusted) -> str:
         return self._bind(node.value)
 
     def _emit_TheBudget(self, _: TheBudget) -> str:
-        return self._budget
+        return self.source.budget
 
     def _emit_JoinedStr(self, node: ast.JoinedStr) -> str:
         return f"''.join([{', '.join(map(self.emit, node.values))}])"
@@ -358,7 +317,7 @@ class _Compiler:
             self._refuse("a computed or very wide format", "Write the width as a number below 1000.")
         conversion = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(node.conversion)
         value = self.emit(node.value)
-        return self._apply(library.formatted, self._budget, value, self._bind(conversion), repr(spec))
+        return self._apply(library.formatted, self.source.budget, value, self._bind(conversion), repr(spec))
 
     def _emit_List(self, node: ast.List) -> str:
         return f"[{', '.join(map(self._element, node.elts))}]"
@@ -378,7 +337,7 @@ class _Compiler:
 
     def _element(self, node: ast.expr) -> str:
         # A loop variable can put one value in a collection many times, doubling it with each loop.
-        return f"{self._budget}.whole({self.emit(node)})" if self._variables else self.emit(node)
+        return f"{self.source.budget}.whole({self.emit(node)})" if self.source.in_loop else self.emit(node)
 
     def _emit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> str:
         return f"[{self._loops(node, node.elt)}]"
@@ -394,25 +353,32 @@ class _Compiler:
     def _loops(
         self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp, *made: ast.expr
     ) -> str:
-        outer, clauses = self._variables, []
+        outer, was_in_loop, clauses = self._variables, self.source.in_loop, []
         if len(node.generators) > 4:
             self._refuse("a comprehension with more than four loops")
+        self._variables, self.source.in_loop = dict(outer), True
         for loop in node.generators:
-            self._variables = {**self._variables, "": ""}  # marks the iterable, too, as inside a loop
             items = self.emit(loop.iter)
             targets = loop.target.elts if isinstance(loop.target, ast.Tuple) else [loop.target]
             names = []
             for target in targets:
                 if loop.is_async or not isinstance(target, ast.Name):
                     self._refuse("this form of loop", "Write `for name in values`.")
-                names.append(self._fresh())
+                names.append(self.source.fresh())
                 self._variables[target.id] = names[-1]
             pattern = f"[{', '.join(names)}]" if isinstance(loop.target, ast.Tuple) else names[0]
-            clauses.append(f"for {pattern} in {self._budget}.loop({items})")
+            clauses.append(f"for {pattern} in {self.source.budget}.loop({items})")
             clauses += [f"if {self.emit(condition)}" for condition in loop.ifs]
         result = ": ".join(map(self._element, made))
-        self._variables = outer
+        self._variables, self.source.in_loop = outer, was_in_loop
         return f"{result} {' '.join(clauses)}"
+
+
+def _path(node: ast.expr) -> str | None:
+    """`TreeInput.a.b` as text; None for anything but a name and its members."""
+    if isinstance(node, ast.Attribute) and (owner := _path(node.value)):
+        return f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
 
 
 async def _call_later(function: Callable[[Any], Any], scope: Any) -> Any:

@@ -14,14 +14,7 @@ from tree_sitter import Language, Node, Parser
 from flowengine.trees.conversions import condition
 from flowengine.trees.expressions import csharp_meanings as meanings
 from flowengine.trees.expressions import library
-from flowengine.trees.expressions.compiler import (
-    USE_A_METHOD,
-    IfPresent,
-    Present,
-    Refused,
-    TheBudget,
-    Trusted,
-)
+from flowengine.trees.expressions.syntax import USE_A_METHOD, IfPresent, Present, Refused, TheBudget, Trusted
 from flowengine.trees.limits import MAX_NESTING
 
 # The grammar parses programs, so the expression is wrapped in one. The line ends close any comment.

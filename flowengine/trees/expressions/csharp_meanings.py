@@ -79,7 +79,7 @@ OPERATORS: dict[str, Binary] = {
     ">": _lifted(">", operator.gt, False),
     ">=": _lifted(">=", operator.ge, False),
     "-": _lifted("-", operator.sub, None),
-    "*": _lifted("*", operator.mul, None),
+    "*": _lifted("*", budget.multiply_numbers, None),
     "/": _lifted("/", _divide, None),
     "%": _lifted("%", _remainder, None),
 }

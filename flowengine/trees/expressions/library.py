@@ -17,6 +17,12 @@ def equal(left: Any, right: Any) -> bool:
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
+def negate(value: Any) -> bool:
+    if value is None:
+        raise TypeError("`not` got null, and a missing value is not false; write `is None` to test for one")
+    return not value
+
+
 def text(budget: Budget, value: Any) -> str:
     return budget.made(value) if type(value) is str else as_text(budget.whole(value))
 

@@ -1,0 +1,123 @@
+"""Writes the Python source of one checked expression.
+
+Every operation has a guarded function. Calling it costs more than the operation itself, so for the usual
+operands, such as a key of a dict or a number beside a literal, the same meaning is also written in line.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from flowengine.trees.conversions import condition, snake_case
+from flowengine.trees.expressions import access, budget, csharp_meanings, library
+
+BUDGET = "(budget or (budget := Budget()))"
+"""The evaluation's `Budget`. Most evaluations never need one."""
+
+_ON_BOOLEANS = {condition: "{0}", csharp_meanings.negate: "not {0}", library.negate: "not {0}"}
+_ON_NUMBERS: dict[Callable[..., Any], str] = {
+    budget.add: "{0} + {1}",
+    budget.multiply: "{0} * {1}",
+    budget.modulo: "{0} % {1}",
+    csharp_meanings.add: "{0} + {1}",
+    **{
+        csharp_meanings.OPERATORS[symbol]: f"{{0}} {symbol} {{1}}"
+        for symbol in ("==", "!=", "<", "<=", ">", ">=", "-", "*")
+    },
+}
+# By method name or function, where the argument is a literal string.
+_GIVEN_A_STRING: dict[object, tuple[type, str]] = {
+    **dict.fromkeys(("startswith", "StartsWith"), (str, "{0}.startswith({1})")),
+    **dict.fromkeys(("endswith", "EndsWith"), (str, "{0}.endswith({1})")),
+    "Contains": (list, "{1} in {0}"),
+    csharp_meanings.item: (dict, "{0}.get({1})"),
+}
+_DEEPEST_SHORTCUT = 16  # each adds brackets, and Python allows only 200 levels of them
+
+
+class Source:
+    """Each method takes and gives pieces of source."""
+
+    def __init__(self, depth: int) -> None:
+        self.bound: dict[str, Any] = {"__builtins__": {}, "Budget": budget.Budget, "type": type}
+        self.depth = depth
+        self.in_loop = False
+        """Python allows no `:=` in the head of a comprehension."""
+        self.may_be_skipped = False
+        """Whether what is written from now on may go unevaluated, as after an `and`."""
+        self.held: dict[str, str] = {}
+        """The variable that is sure to hold the value of a path such as `TreeInput.fault`."""
+        self._prologue = ""
+        self._literals: dict[str, type] = {}
+        self._serial = 0
+
+    def function(self, body: str, is_async: bool) -> Callable[[Any], Any]:
+        """The function of `scope` that returns `body`."""
+        text = f"{'async ' * is_async}def evaluate(scope): {self._prologue}return {body}"
+        exec(compile(text, "<tree expression>", "exec"), self.bound)
+        evaluate: Callable[[Any], Any] = self.bound.pop("evaluate")
+        return evaluate
+
+    def fresh(self) -> str:
+        self._serial += 1
+        return f"v{self._serial}"
+
+    def bind(self, value: Any) -> str:
+        name = self.fresh()
+        self.bound[name] = value
+        return name
+
+    def literal(self, value: Any) -> str:
+        written = self.bind(value) if isinstance(value, float) else repr(value)  # 1e999 has no repr
+        self._literals[written] = type(value)
+        return written
+
+    def is_literal(self, piece: str, *kinds: type) -> bool:
+        return self._literals.get(piece) in kinds
+
+    @property
+    def budget(self) -> str:
+        if self.in_loop:
+            self._prologue = "budget = Budget(); "
+            return "budget"
+        self._prologue = self._prologue or "budget = None; "
+        return BUDGET
+
+    def apply(self, function: Callable[..., Any], *arguments: str, method: str | None = None) -> str:
+        """A call of one of our functions. `method` names the method that it stands for."""
+        operands = [each for each in arguments if each != BUDGET]
+        shortcut = self._shortcut(method or function, operands) if self._takes_shortcuts else None
+        if shortcut is None:
+            return f"{self.bind(function)}({', '.join(arguments)})"
+        at, kind, template = shortcut
+        value, operands[at] = operands[at], self.fresh()
+        guarded = f"{self.bind(function)}({', '.join([BUDGET] * (BUDGET in arguments) + operands)})"
+        test = f"type({operands[at]} := {value}) is {self.bind(kind)}"
+        return f"({template.format(*operands)} if {test} else {guarded})"
+
+    def read(self, owner: str, name: str, path: str | None) -> str:
+        """`owner.name`, where the owner is likely to be a dict. `path` is the owner's, if it has one."""
+        if not self._takes_shortcuts:
+            return self.apply(access.reader(name), owner)
+        held = owner if owner in self.held.values() else self.fresh()
+        if path is not None and not self.may_be_skipped:
+            self.held[path] = held
+        test = f"type({held if held == owner else f'{held} := {owner}'}) is {self.bind(dict)}"
+        guarded = self.apply(access.reader(name), held)
+        if name == snake_case(name):
+            return f"({held}.get({name!r}) if {test} else {guarded})"
+        return f"({held}[{name!r}] if {test} and {name!r} in {held} else {guarded})"
+
+    @property
+    def _takes_shortcuts(self) -> bool:
+        return not self.in_loop and self.depth <= _DEEPEST_SHORTCUT
+
+    def _shortcut(self, operation: Any, operands: list[str]) -> tuple[int, type, str] | None:
+        """Which operand to test, for what type, and what to do then. Any other operand is a literal."""
+        if operation in _ON_BOOLEANS:
+            return 0, bool, _ON_BOOLEANS[operation]
+        if operation in _GIVEN_A_STRING and len(operands) == 2 and self.is_literal(operands[1], str):
+            return 0, *_GIVEN_A_STRING[operation]
+        for at in (0, 1) if operation in _ON_NUMBERS else ():
+            if self.is_literal(operands[1 - at], int, float):
+                return at, self._literals[operands[1 - at]], _ON_NUMBERS[operation]
+        return None
