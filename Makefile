@@ -20,7 +20,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-bench build dist *.egg-info
+	rm -rf .venv-* build dist *.egg-info
 
 EXTRAS_test = [dev]
 EXTRAS_bench = [bench]

@@ -85,6 +85,8 @@ class Mentions:
             self._words = _words(function.__code__)
             if receiver is not _MISSING and function.__code__.co_argcount:
                 self.given[f"({function.__code__.co_varnames[0]})"] = receiver
+        self.arguments = frozenset(self.given)
+        """Data among these belongs to the run, so is saved and not named."""
         self._globals = function.__globals__
         self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         self.attributes = self._words.attributes

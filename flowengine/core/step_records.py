@@ -149,13 +149,17 @@ class Packer(Rewriter):
         cls = type(value)
         if cls in ATOMS:
             return value
-        name = self._names.get(id(value))
-        if name is not None and name[0] != "(" and sort_of(cls) != VALUE and cls not in (tuple, frozenset):
+        name = self._shared_name(value)
+        if name is not None and sort_of(cls) != VALUE and cls not in (tuple, frozenset):
             return Named(name)
         try:
             return self.rewrite(value)
         except RecursionError:  # Far deeper than code is kept. The codec has no such limit.
             return value
+
+    def _shared_name(self, value: Any) -> str | None:
+        name = self._names.get(id(value))
+        return None if name in self._mentions.arguments else name
 
     def copied(self, original: Any) -> None:
         if id(original) in self._lent:  # What the step did to it would be missing from the copy.
@@ -166,12 +170,12 @@ class Packer(Rewriter):
         self._copies.append(original)
 
     def swap(self, value: Any, sort: int) -> Any:
-        name = self._names.get(id(value))
         if sort != OTHER:  # Inside another value, data is saved as data unless the code asks `is` of it.
-            return Named(name) if name in self._mentions.compared and name[0] != "(" else value
+            name = self._shared_name(value)
+            return Named(name) if name and name in self._mentions.compared else value
         if isinstance(value, type) and (sort_of(value) != OTHER or issubclass(value, BaseException)):
             return value
-        if name is not None:
+        if name := self._names.get(id(value)):
             return Named(name)
         if type(value) in _METHODS and (method := self._method(value)):
             return method

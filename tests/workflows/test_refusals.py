@@ -40,6 +40,7 @@ SYNC = {
 ASYNC = {
     "`async def` and yields": "yield Signal('a') #",
     "not awaited": "pause(Signal('a')) #",
+    "it awaits a step": "await Signal('a') #",
     "takes one step": "await pause(Signal('a'), Signal('b')) #",
     "inside `with`": "async with plain():\n    await pause(Signal('a')) #",
     "`async for`": "async for _ in plain():\n    await pause(Signal('a')) #",

@@ -160,6 +160,24 @@ def test_a_module_level_resource_may_be_held_and_passed(durably):
     assert durably(job()).raise_for_state().result is True
 
 
+class Journal:
+    def __init__(self):
+        self.lines = []
+
+    @workflow
+    def write(self):
+        from tests.workflows.probes import trace
+
+        self.lines.append((yield Echo("own", "first")))
+        trace.append((yield Echo("imported", "second")))
+
+
+def test_what_belongs_to_a_service_or_an_import_is_not_copied(durably, trace):
+    journal = Journal()
+    durably(journal.write()).raise_for_state()
+    assert (journal.lines, trace) == (["first"], ["second"])
+
+
 @workflow
 def count_to(limit):
     total = 0
@@ -175,7 +193,7 @@ def test_the_saved_state_does_not_grow_with_the_pauses_passed(tmp_path):
         with Engine(path) as engine:
             engine.execute(count_to(pauses), id="run")
         with closing(sqlite3.connect(path)) as database:
-            return database.execute("SELECT sum(length(value)) FROM flowengine_cells").fetchone()[0]
+            return database.execute("SELECT sum(length(value)) FROM flowengine_rows").fetchone()[0]
 
     assert saved_bytes(300) <= saved_bytes(10) + 16  # a larger number takes a byte more
 

@@ -75,6 +75,8 @@ def _problems(source: Source, pauses: Pauses) -> Iterator[tuple[ast.AST, str, st
         elif node not in awaited and pauses.is_pause_call(node):
             remedy = "Write `await pause(step)`." if source.is_async else "Write `yield step`."
             yield node, "`pause(...)` is not awaited", remedy
+        elif isinstance(node, ast.Await) and _makes_step(node.value, source):
+            yield node, "it awaits a step", "Write `await pause(step)`."
         elif isinstance(node, ast.Try | ast.TryStar):
             for jump in _jumps_out(node.finalbody):
                 yield jump, "it jumps out of `finally`", "Move the jump after the `try` statement."
@@ -119,6 +121,12 @@ def _places_that_cannot_pause(node: ast.AST, source: Source) -> Iterator[tuple[I
             yield inside, "a generator expression or `async for`", "Use a list comprehension or a loop."
         elif Names(inside).captured & Names(clause.target for clause in node.generators).bound.keys():
             yield inside, "a comprehension whose variable a nested function uses", "Write it as a loop."
+
+
+def _makes_step(node: ast.expr, source: Source) -> bool:
+    callee = source.resolve(dotted(node.func)) if isinstance(node, ast.Call) else None
+    is_step_class = isinstance(callee, type) and issubclass(callee, FlowStepBase)
+    return is_step_class or isinstance(callee, markers.MakesFlows)
 
 
 def _jumps_out(block: Iterable[ast.AST], in_loop: bool = False) -> Iterator[ast.AST]:
