@@ -106,7 +106,10 @@ class ActionStep(Composite):
             in_time, outcome = await frame.until(deadline, self._attempt(frame, session, scope))
             if not in_time:
                 return self._time_out(frame.kept.get("error"), None)
-        if outcome.state is CANCEL or (outcome.failed and frame.cancelled):
+        if outcome.failed and frame.cancelled:  # something else has ended the walk, and decides its status
+            frame.adopt(failed_outcome(frame, self._attempt_failed(frame, outcome.failures[0].exception)))
+            return None
+        if outcome.state is CANCEL:
             frame.adopt(outcome)
             return None
         if outcome.failed:
@@ -188,8 +191,7 @@ class ActionStep(Composite):
 
     def _retry_or_stop(self, frame: Frame, error: BaseException) -> ActionResponse:
         action, deadline = self._action, frame.position["deadline"]
-        cause = printable(f"{type(error).__name__}: {error}")[:2000]
-        again = AttemptFailed(f"attempt {frame.attempt} at action {action.key!r} failed: {cause}")
+        cause, again = _cause(error), self._attempt_failed(frame, error)
         wait = self._retry.wait_after(frame.attempt, again)
         if wait is None:
             if action.continue_on_exhaustion:
@@ -201,7 +203,14 @@ class ActionStep(Composite):
         frame.keep("error", cause)
         if frame.position["running"] == RETURNED:  # a failed call or subroutine is continued instead
             _ask_anew(frame)
-        raise again from error
+        raise again
+
+    def _attempt_failed(self, frame: Frame, error: BaseException) -> AttemptFailed:
+        failed = AttemptFailed(
+            f"attempt {frame.attempt} at action {self._action.key!r} failed: {_cause(error)}"
+        )
+        failed.__cause__ = error
+        return failed
 
     def _time_out(self, cause: str | None, error: BaseException | None) -> ActionResponse:
         message = f"action {self._action.key!r} used up its Timeout" + (
@@ -249,6 +258,10 @@ class ActionStep(Composite):
         return Outline(self.step_name, "step", detail=detail)
 
 
+def _cause(error: BaseException | None) -> str:
+    return printable(f"{type(error).__name__}: {error}"[:2000])
+
+
 def _forget_deadline(frame: Frame) -> None:
     """The action has ended. A later retry, of the run or of a subroutine, gets the whole time again."""
     frame.position = frame.position and {name: frame.position[name] for name in ("round", "running")}
@@ -263,7 +276,7 @@ def _as_response(outcome: Outcome) -> ActionResponse:
     if isinstance(outcome.result, ActionResponse):
         return outcome.result
     if outcome.handled:
-        return ActionResponse("Failure", error=f"{type(outcome.exception).__name__}: {outcome.exception}")
+        return ActionResponse("Failure", error=_cause(outcome.exception))
     return (
         ActionResponse("Skipped") if outcome.state is JUMP else ActionResponse("Success", 0, outcome.result)
     )

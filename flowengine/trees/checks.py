@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Literal
 
-from flowengine.trees.model import SUBROUTINE, Action, Node, Tree
+from flowengine.trees.model import SUBROUTINE, SUMMARY, Action, Node, Tree
 from flowengine.trees.parsing import Host
 from flowengine.trees.problems import Report, json_path
 from flowengine.trees.values import Dynamic, Hole
@@ -31,7 +31,7 @@ def check_tree(
             _check_retries(action, node, report)
             if action.name == SUBROUTINE:
                 _check_subroutine(action, report, tree_names, unknown)
-            elif host.actions is not None and action.name not in host.actions:
+            elif host.actions is not None and action.name not in host.actions and action.name != SUMMARY:
                 advice = report.guess(action.name, host.actions, "Add it to `actions=`.")
                 report.warn(action.keys, f"the action {action.name!r} is not registered", advice)
 

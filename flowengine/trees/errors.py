@@ -27,7 +27,7 @@ class ActionNotFound(TreeError):
 
 
 class AttemptFailed(TreeError):
-    """What `step_retrying` shows for an action that will be tried again. Its error is the cause."""
+    """An action raised, and will be tried again or was being stopped anyway. Its error is the cause."""
 
 
 class ResponseRejected(TreeError):

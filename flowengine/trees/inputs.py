@@ -77,9 +77,9 @@ def _converter() -> cattrs.Converter:
     for scalar in _SCALARS:
         converter.register_structure_hook(scalar, _scalar)
     for applies, rule in (
-        (_is_record, _record),
         (lambda kind: isinstance(kind, type) and issubclass(kind, Enum), conversions.to_enum),
         (lambda kind: _origin(kind) in _ARRAYS, _array),
+        (_is_record, _record),
         (lambda kind: _origin(kind) in (dict, abc.Mapping, abc.MutableMapping), _mapping),
         (lambda kind: _origin(kind) in (typing.Union, UnionType), _one_of),
         (lambda kind: kind is Any or kind is object, lambda value, _: detach(value, json_like=True)),
@@ -148,11 +148,15 @@ def _is_pydantic(kind: Any) -> bool:
 
 
 def _has_constructor(kind: Any) -> bool:
-    return attrs.has(kind) or dataclasses.is_dataclass(kind)
+    return attrs.has(kind) or dataclasses.is_dataclass(kind) or _is_named_tuple(kind)
+
+
+def _is_named_tuple(kind: Any) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
 def _is_record(kind: Any) -> bool:
-    if not isinstance(kind, type) or issubclass(kind, dict | tuple):  # cattrs has TypedDict and NamedTuple
+    if not isinstance(kind, type) or issubclass(kind, dict | Enum):  # cattrs has TypedDict
         return False
     if _has_constructor(kind) or _is_pydantic(kind):
         return True
@@ -180,6 +184,8 @@ def _fields(kind: Any) -> dict[str, tuple[str, Any]]:
         return {
             field.name: (field.name, hints[field.name]) for field in dataclasses.fields(kind) if field.init
         }
+    if _is_named_tuple(kind):
+        return {name: (name, hints.get(name, Any)) for name in kind._fields}
     names = [*hints, *(public_fields(kind()) or ())]
     return {name: (name, hints.get(name, Any)) for name in names if not name.startswith("_")}
 

@@ -77,6 +77,8 @@ class Shelf:
         """Gives the names of the source's trees. A lone tree is called `lone_name`, else after its file."""
         if not isinstance(source, str | os.PathLike | Mapping):
             raise DefinitionError(f"a tree is a path or a mapping, not {describe(source)}")
+        if isinstance(source, str) and source.lstrip().startswith("{") and not os.path.exists(source):
+            raise InvalidTree("a tree is a path or a mapping; for text, pass json.loads(text)")
         if isinstance(source, Mapping) or not os.path.isdir(source):
             return self._add_document(source, lone_name)
         folder = Path(source)

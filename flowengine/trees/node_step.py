@@ -38,9 +38,6 @@ class NodeStep(Composite):
             library.before or library.after or (node.properties and node.properties.holes)
         )
 
-    # Each coroutine on the way down to a subroutine counts against Python's recursion limit, once for every
-    # level of nesting. So methods that only choose hand over a coroutine, and await nothing.
-
     def drive(self, frame: Frame) -> Coroutine[Any, Any, str | None]:
         return (self._visit_observed if self._is_observed else self._visit)(frame, frame.parent.local)
 

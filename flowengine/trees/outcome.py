@@ -5,14 +5,14 @@ before it, the key of the action that answered last, and the status. Each respon
 tuple, so that a checkpoint costs one response and reading one needs none of our classes.
 """
 
-from collections.abc import Mapping
-from types import MappingProxyType
+from collections.abc import Iterable, Mapping
+from types import Iterable, MappingProxyType
 from typing import Any, Self
 
 import attrs
 
 from flowengine.core.errors import FlowError
-from flowengine.core.result import FlowResult
+from flowengine.core.result import Failure, FlowResult
 from flowengine.core.state import CANCEL, COMPLETE, FAIL
 from flowengine.trees import errors
 from flowengine.trees.responses import ActionResponse
@@ -29,8 +29,12 @@ _FAILURE_STATUSES: dict[type, str] = {
 }
 
 
-def failure_status(error: BaseException) -> str:
-    return _FAILURE_STATUSES.get(type(error), "Failed")
+def failure_status(failures: Iterable[Failure]) -> str:
+    """That of the error which ended the walk, not of a sibling's that came as it was being stopped."""
+    kinds = (type(failure.exception) for failure in failures)
+    return _FAILURE_STATUSES.get(
+        next((kind for kind in kinds if kind is not errors.AttemptFailed), object), "Failed"
+    )
 
 
 def pack(response: ActionResponse) -> tuple[Any, ...]:

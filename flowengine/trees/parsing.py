@@ -3,13 +3,13 @@
 import functools
 import re
 from collections.abc import Callable, Mapping
-from enum import Enum
 from typing import Any, TypeVar
 
 import attrs
 
 from flowengine.trees.conversions import to_bool, to_int, to_number, to_str
 from flowengine.trees.expressions import Expression, Refused, compile_expression, is_expression
+from flowengine.trees.fields import Fields
 from flowengine.trees.model import (
     SUBROUTINE,
     SUMMARY,
@@ -26,17 +26,6 @@ from flowengine.trees.values import Dynamic, Hole, with_optional_second
 
 T = TypeVar("T")
 
-FIELDS = {
-    "tree": ("Tree", "RootTreeNodeKey", "$schema"),
-    "node": ("Type", "Actions", "ChildSelector", "Timeout", "Properties", "CacheVars"),
-    "selector": ("Child", "ShouldSelect", "Label"),
-    "action": (
-        *("Action", "Input", "Properties", "Timeout", "RetryPolicy"),
-        *("ContinuationOnTimeout", "ContinuationOnRetryExhaustion"),
-    ),
-    "retry policy": ("Type", "MinBackoffMs", "MaxBackoffMs", "MaxRetryCount", "RetryWhen"),
-}
-_BY_LOWER_CASE = {what: {name.lower(): name for name in names} for what, names in FIELDS.items()}
 _FORBIDDEN = {
     NodeType.Unknown: ("Actions", "Timeout"),
     NodeType.Selection: ("Actions", "Timeout"),
@@ -65,54 +54,6 @@ class Host:
     actions: Mapping[str, Any] | None = None
     executors: Mapping[str, Callable[..., Any]] | None = None
     types: Mapping[str, Any] | None = None
-
-
-class _Fields:
-    """One object of the format. Its field names match in any letter case, and null counts as absent."""
-
-    def __init__(self, data: dict[str, Any], keys: Keys, what: str, report: Report) -> None:
-        self.keys, self._what, self._report = keys, what, report
-        self.values: dict[str, Any] = {}
-        self._written: dict[str, str] = {}
-        for written, value in list(data.items()):
-            name = _BY_LOWER_CASE[what].get(written.lower())
-            if name is None:
-                advice = report.guess(written, FIELDS[what], f"A {what} has {', '.join(FIELDS[what])}.")
-                report.warn((*keys, written), f"unknown field {written!r} is ignored", advice)
-            elif name in self._written:
-                report.refuse((*keys, written), f"the field {name} is repeated", "Remove one.")
-            else:
-                self._written[name] = written
-                if value is not None:
-                    self.values[name] = value
-                if written != name and name not in data:
-                    data[name] = data.pop(written)  # so that a host's rules see one spelling
-
-    def at(self, name: str) -> Keys:
-        return (*self.keys, self._written.get(name, name))
-
-    def require(self, name: str, suggestion: str) -> None:
-        if name not in self.values:
-            self._report.refuse(self.keys, f"the {self._what} has no {name}", suggestion)
-
-    def members(self, name: str) -> dict[str, Any]:
-        return self.get(name, _object, None) or {}
-
-    def get(self, name: str, convert: Callable[[Any], T], default: T) -> T:
-        if name not in self.values:
-            return default
-        try:
-            return convert(self.values[name])
-        except (TypeError, ValueError, ArithmeticError) as error:
-            reason, *advice = map(str, error.args)
-            self._report.refuse(self.at(name), reason, advice[0] if advice else f"Correct {name}.")
-            return default
-
-
-def _object(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise TypeError(f"expected an object, got {describe(value)}", "Write {...}.")
-    return value
 
 
 def _array(value: Any) -> list[Any]:
@@ -152,27 +93,17 @@ class TreeParser:
             self._report.refuse(at, "the tree has no nodes", 'Add a node called "Root".')
         return Tree(at, name, fields.get("RootTreeNodeKey", to_str, "Root"), nodes, self._reads_input)
 
-    def _fields(self, data: Any, keys: Keys, what: str) -> _Fields | None:
+    def _fields(self, data: Any, keys: Keys, what: str) -> Fields | None:
         if isinstance(data, dict):
-            return _Fields(data, keys, what, self._report)
+            return Fields(data, keys, what, self._report)
         self._report.refuse(keys, f"the {what} is {describe(data)}, not an object", "Write {...}.")
         return None
-
-    def _member(self, kind: type[Enum], value: Any) -> Any:
-        written = to_str(value).strip().lower()
-        for member in kind:
-            if written in (member.name.lower(), str(member.value)):
-                return member
-        names = [name for name in kind.__members__ if name != "Unknown"]
-        advice = self._report.guess(written, names, f"Use one of {', '.join(names)}.")
-        raise ValueError(f"{describe(value)} is not a known Type", advice)
 
     def _node(self, key: str, data: Any, keys: Keys) -> Node:
         fields = self._fields(data, keys, "node")
         if fields is None:
             return Node(keys, key, NodeType.Unknown)
-        fields.require("Type", "Add Selection, Action, Leaf or Subroutine.")
-        kind = fields.get("Type", functools.partial(self._member, NodeType), None)
+        kind = fields.kind(NodeType)
         if kind is NodeType.Unknown:
             self._report.invalid(fields.at("Type"), "the type Unknown acts as Selection", "Write Selection.")
         for name in _FORBIDDEN.get(kind, ()) if kind else ():
@@ -203,7 +134,7 @@ class TreeParser:
             ),
         )
 
-    def _check_placement(self, kind: NodeType, actions: tuple[Action, ...], fields: _Fields) -> None:
+    def _check_placement(self, kind: NodeType, actions: tuple[Action, ...], fields: Fields) -> None:
         report, at, names = self._report, fields.at("Actions"), [action.name for action in actions]
         if kind is NodeType.Leaf and names not in ([], [SUMMARY]):
             message = f"a Leaf runs nothing but a single {SUMMARY}, so these actions are ignored"
@@ -225,7 +156,7 @@ class TreeParser:
                     action.keys, f"an Action node cannot have a {SUBROUTINE}", "Make it a Subroutine."
                 )
 
-    def _selectors(self, node: _Fields, required: bool) -> tuple[Selector, ...] | None:
+    def _selectors(self, node: Fields, required: bool) -> tuple[Selector, ...] | None:
         listed = node.get("ChildSelector", _array, None)
         if listed == [] or (required and "ChildSelector" not in node.values):
             advice = "Add a selector, or remove ChildSelector and end on an Action or a Leaf node."
@@ -268,7 +199,7 @@ class TreeParser:
         )
         return None if name is None else action
 
-    def _check_built_in_input(self, name: str, fields: _Fields) -> None:
+    def _check_built_in_input(self, name: str, fields: Fields) -> None:
         allowed, given = _BUILT_IN_INPUTS[name], fields.values.get("Input")
         listing = f"The Input of {name} has {', '.join(allowed)}."
         fields.require("Input", listing)
@@ -282,9 +213,8 @@ class TreeParser:
                 fields.at("Input"), "the subroutine has no TreeName", "Name the tree to walk."
             )
 
-    def _retry(self, fields: _Fields) -> RetryPolicy:
-        fields.require("Type", "Add None, FixedCount, FixedInterval or ExponentialBackoff.")
-        kind = fields.get("Type", functools.partial(self._member, RetryType), RetryType["None"])
+    def _retry(self, fields: Fields) -> RetryPolicy:
+        kind = fields.kind(RetryType) or RetryType["None"]
         wait, longest = (
             fields.get("MinBackoffMs", _milliseconds, 0),
             fields.get("MaxBackoffMs", _milliseconds, 0),
@@ -305,13 +235,13 @@ class TreeParser:
 
     # Dynamic values
 
-    def _condition(self, fields: _Fields, name: str) -> Dynamic | None:
+    def _condition(self, fields: Fields, name: str) -> Dynamic | None:
         written = fields.values.get(name)
         return (
             None if isinstance(written, str) and not written.strip() else self._scalar(fields, name, to_bool)
         )
 
-    def _scalar(self, fields: _Fields, name: str, convert: Callable[[Any], Any]) -> Dynamic | None:
+    def _scalar(self, fields: Fields, name: str, convert: Callable[[Any], Any]) -> Dynamic | None:
         """A field that is one expression, or else a literal that `convert` accepts."""
         written = fields.values.get(name)
         if isinstance(written, str) and not self._is_dynamic(written):
@@ -325,7 +255,7 @@ class TreeParser:
         literal = fields.get(name, convert, None)
         return None if literal is None else Dynamic(fields.at(name), literal, ())
 
-    def _data(self, fields: _Fields, name: str, wrapped: bool = False) -> Dynamic | None:
+    def _data(self, fields: Fields, name: str, wrapped: bool = False) -> Dynamic | None:
         """`wrapped` marks the input of a built-in action, whose members are values in their own right."""
         if name not in fields.values:
             return None

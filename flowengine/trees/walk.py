@@ -152,7 +152,7 @@ class TreeWalk(Composite):
 def _close(frame: Frame, session: Session, outcome: Outcome) -> None:
     """Ends a walk as its last node did."""
     if outcome.failed:
-        status = failure_status(outcome.failures[0].exception)
+        status = failure_status(outcome.failures)
     else:
         status = NO_CHILD_MATCHED if outcome.result is None and not outcome.detours else COMPLETED
     frame.position = frame.position | {"status": status}

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -234,6 +235,23 @@ def test_a_failure_cancels_its_siblings_waits_for_them_and_keeps_earlier_respons
     done = walk(flow)
     assert (done.status, list(done.responses), log) == ("TimeoutOnAction", ["ok"], ["cleaned up"])
     assert [failure.path for failure in done.result.failures] == [("Root", "fail")]
+
+
+def test_a_sibling_that_fails_as_it_is_stopped_does_not_decide_the_status(walk):
+    began = threading.Event()
+
+    async def resentful(action):
+        began.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            raise OSError("cut off")
+
+    late = {"Action": "Ok", "Input": {"n": "Py|UserContext.wait(20) / 0"}}
+    host = SimpleNamespace(wait=began.wait)
+    done = walk(tree(Root=act({"a": "Resent", "b": late})), actions={"Resent": resentful}, user_context=host)
+    assert done.status == "Failed_EvaluateDynamicProperty"
+    assert [type(error.__cause__) for error in done.result.exceptions] == [OSError, ZeroDivisionError]
 
 
 class TestRetryWhen:

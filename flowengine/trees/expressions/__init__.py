@@ -12,7 +12,7 @@ from flowengine.trees.expressions.compiler import Facts, compile_tree
 from flowengine.trees.expressions.csharp_meanings import INTEGER_TYPES
 from flowengine.trees.expressions.syntax import Refused
 from flowengine.trees.limits import MAX_EXPRESSION_LENGTH
-from flowengine.trees.problems import describe, suggest
+from flowengine.trees.problems import describe
 
 __all__ = ["Expression", "Refused", "Scope", "compile_expression", "is_expression"]
 
@@ -127,9 +127,7 @@ def _type_test(name: str | None, types: Mapping[str, Any] | None) -> Callable[[A
         return lambda value: value is None or isinstance(value, registered)
     if types is None and name[:1].isupper():
         return _ASSERTED_TYPES["Object"]
-    advice = suggest(
-        name, _ASSERTED_TYPES, "Use a .NET name: Boolean, Int32, Int64, Double, String or Object."
-    )
+    advice = "Use a .NET name: Boolean, Int32, Int64, Double, String or Object."
     raise Refused(f"the prefix names the unknown type {name!r}", 0, advice)
 
 
