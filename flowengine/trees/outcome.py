@@ -6,7 +6,7 @@ tuple, so that a checkpoint costs one response and reading one needs none of our
 """
 
 from collections.abc import Iterable, Mapping
-from types import Iterable, MappingProxyType
+from types import MappingProxyType
 from typing import Any, Self
 
 import attrs
