@@ -12,7 +12,7 @@ from flowengine.core.visit import Visit
 async def announce_start(visit: Visit, starting: bool) -> None:
     """The last thing before an attempt's code. `starting` is False when it resumes one."""
     run, audience = visit._scope.run, visit._parent._audience
-    if audience.present or run.journal is not None:
+    if audience.present or run.journal is not None or visit._spec.completed is not None:
         now = run.now()
         if starting or visit._attempt_began is None:
             visit._attempt_began = now

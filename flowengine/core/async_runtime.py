@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import copy_context
 from threading import Event, Thread, get_ident
 from time import monotonic
@@ -33,7 +33,6 @@ def current_runtime() -> "AsyncRuntime":
     runtime = _by_loop.get(id(token.native_token))
     if runtime is None or runtime._thread != get_ident():
         runtime = _by_loop[id(token.native_token)] = AsyncRuntime(token)
-    runtime.next_breath = monotonic() + BREATH
     return runtime
 
 
@@ -232,11 +231,14 @@ class LoopThread:
     def __init__(self) -> None:
         ready = Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._thread = Thread(
-            target=lambda: asyncio.run(self._serve(ready)), name="flowengine loop", daemon=True
-        )
+        self._thread = Thread(target=self._turn, args=(ready,), name="flowengine loop", daemon=True)
         self._thread.start()
         ready.wait()
+
+    def _turn(self, ready: Event) -> None:
+        # `asyncio.run` would wait at its end for a timed-out step's `asyncio.to_thread`.
+        with closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(self._serve(ready))
 
     async def _serve(self, ready: Event) -> None:
         self.runtime = current_runtime()
@@ -244,6 +246,11 @@ class LoopThread:
         self._stop = asyncio.Event()
         ready.set()
         await self._stop.wait()
+        left_behind = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in left_behind:
+            task.cancel()
+        await asyncio.gather(*left_behind, return_exceptions=True)
+        await asyncio.get_running_loop().shutdown_asyncgens()
         threads.close()
 
     def submit(self, work: Coroutine[Any, Any, Any]) -> Job:

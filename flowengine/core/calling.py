@@ -43,6 +43,8 @@ async def call_step(visit: Visit, subject: object) -> Any:
         return await _call(scope, spec.call, (subject,), threaded=True)
     if scope.run.journal is None:
         visit.context = ContextView(visit.context)
+    if spec.is_async:
+        scope.runtime.warm_up()
 
     async def attempt(timed: Scope) -> Any:
         visit._scope = timed
@@ -59,7 +61,11 @@ async def call_step(visit: Visit, subject: object) -> Any:
 
 async def await_report(visit: Visit) -> None:
     """If the step deferred, waits for its report."""
-    if visit._deferred is not None and not await visit._scope.wait(visit._deferred):
+    report, scope, withdraw = visit._deferred, visit._scope, visit._on_give_up
+    if report is None or await scope.wait(report):
+        return
+    # Work that an executor has begun is a running sync step: a cancel waits for it, so that it can be undone.
+    if withdraw is None or withdraw() or not await scope.wait(report, patient=True):
         raise Stopped
 
 

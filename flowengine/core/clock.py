@@ -1,6 +1,6 @@
 """Time as users give it. Inside the engine a moment is seconds since the epoch, to the microsecond."""
 
-import math
+import sys
 from datetime import datetime, timedelta
 from typing import Protocol
 
@@ -21,8 +21,8 @@ def to_seconds(duration: object, what: str) -> float:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise DefinitionError(f"{what} must be seconds or a timedelta, not {duration!r}")
-    if not 0 <= seconds < math.inf:
-        raise DefinitionError(f"{what} must be finite and not negative, but is {duration!r}")
+    if not 0 <= seconds <= sys.float_info.max:
+        raise DefinitionError(f"{what} must be finite and not negative, but is {duration!r:.80}")
     return float(seconds)
 
 

@@ -57,7 +57,7 @@ class Composite(FlowStepBase, ABC):
 
     def _flow_describe(self, name: str, options: Options) -> Spec:
         spec = Spec(name, options, type(self).drive, 0)
-        spec.style, spec.visit_type = MANAGED, Frame
+        spec.style, spec.visit_type, spec.bare = MANAGED, Frame, False
         return spec
 
     async def _flow_ended_inside(self, frame: Frame) -> None:

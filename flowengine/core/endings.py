@@ -53,16 +53,15 @@ def apply_error(visit: Visit, error: BaseException) -> None:
             visit._on_give_up()
 
 
-def _is_mistake(visit: Visit) -> bool:
-    """A bad jump is a fault in the flow itself, which no option may hide."""
-    return any(isinstance(failure.exception, JumpError) for failure in visit.failures)
-
-
 async def plan_retry(visit: Visit) -> bool:
     """Decides whether a failed attempt is followed by another, and records when."""
     scope, retry = visit._scope, visit._spec.options.retry
     assert retry is not None
-    if scope.cancelled or any(isinstance(f.exception, JumpError | UnsavableValue) for f in visit.failures):
+    if (
+        scope.cancelled
+        or visit.mistaken
+        or any(isinstance(f.exception, UnsavableValue) for f in visit.failures)
+    ):
         return False
     try:
         waits = [retry.wait_after(visit.attempt, failure.exception) for failure in visit.failures]
@@ -95,9 +94,9 @@ async def conclude(visit: Visit, step: FlowStepBase, *, own_end: bool = True) ->
     if visit.state is COMPLETE and options.into is not None:
         visit.context[options.into] = visit.result
     while True:
-        if visit.state is FAIL and not _is_mistake(visit):
+        if visit.state is FAIL and not visit.mistaken:
             visit._falling_back = own_end and options.on_error is not None and not visit._scope.cancelled
-            visit.handled = options.optional and not visit._falling_back
+            visit.handled = (options.optional or visit.handled) and not visit._falling_back
         if options.undo is not None and own_end and visit.attempt:
             run.undo_log.settle(visit, step, did_its_work)
         if run.journal is None:

@@ -9,6 +9,10 @@ class DefinitionError(FlowError):
     """A step, flow, workflow or tree is written wrongly: fix the code or the file."""
 
 
+class NestedTooDeep(DefinitionError):
+    """Steps nest past the limit, most likely without end."""
+
+
 class JumpError(FlowError):
     """A step jumped to a name that is not ahead of it."""
 

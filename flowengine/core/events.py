@@ -78,9 +78,7 @@ class Audience:
 
     def within(self, outer: "Audience") -> "Audience":
         """This audience followed by another. Later subscriptions to either count."""
-        both = Audience()
-        both.events, both.outer, both.present = self.events, outer, True
-        return both
+        return _Joined(self, outer)
 
     def handlers(self, name: str) -> tuple[Callable[[Any], object], ...]:
         """All the handlers of an event."""
@@ -95,6 +93,18 @@ class Audience:
             for handler in event.handlers:
                 twin.event(name).subscribe(handler)
         return twin
+
+
+class _Joined(Audience):
+    __slots__ = ("_own",)
+    outer: Audience
+
+    def __init__(self, own: Audience, outer: Audience) -> None:
+        self._own, self.events, self.outer = own, own.events, outer
+
+    @property
+    def present(self) -> bool:  # type: ignore[override]
+        return self._own.present or self.outer.present
 
 
 class EventField(Generic[T]):

@@ -1,14 +1,14 @@
 """Runs many children of one frame side by side."""
 
-from collections.abc import Callable, Coroutine, Generator
-from contextvars import copy_context
-from types import coroutine
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core import runner
+from flowengine.core.errors import NestedTooDeep
 from flowengine.core.result import Key, Outcome
 from flowengine.core.runtime import Spawn
 from flowengine.core.scope import Parked, Scope
+from flowengine.core.stacks import isolated
 from flowengine.core.state import CANCEL
 from flowengine.core.step import FlowStepBase
 from flowengine.core.visit import CURRENT, Report, Visit
@@ -115,7 +115,7 @@ class FanOut:
             if items is not None:
                 visit._index, visit._total, visit._memo = key, len(items), items[key]  # type: ignore[assignment,index]
             work = runner.perform(visit, step)
-            outcome = frame._shelve(await (_isolated(work) if self._limit > 1 else work))
+            outcome = frame._shelve(await (isolated(work) if self._limit > 1 else work))
             del step, visit, work
             if outcome.detours:
                 self._heed(outcome)
@@ -123,7 +123,9 @@ class FanOut:
                     scope.cancel()
 
     def _heed(self, outcome: Outcome) -> None:
-        if outcome.failed and self._fail_fast:
+        # Siblings of a block that nests without end would each fail as late, doubling the work at every level.
+        endless = any(isinstance(failure.exception, NestedTooDeep) for failure in outcome.failures)
+        if outcome.failed and (self._fail_fast or endless):
             self._doomed = True
         elif self._items is not None and (outcome.finishes or outcome.jump_to is not None):
             self._leaving = True
@@ -143,21 +145,3 @@ class _Unmade(FlowStepBase):
 
     def do_execute(self) -> None:
         raise self._error
-
-
-@coroutine
-def _isolated(work: Coroutine[Any, Any, Visit]) -> Generator[Any, Any, Visit]:
-    """Gives a child its own context variables, as a task of its own would."""
-    variables = copy_context()
-    resume: Callable[[Any], Any] = work.send
-    value = None
-    while True:
-        try:
-            request = variables.run(resume, value)
-        except StopIteration as stop:
-            visit: Visit = stop.value
-            return visit
-        try:
-            resume, value = work.send, (yield request)
-        except BaseException as error:
-            resume, value = work.throw, error

@@ -171,7 +171,7 @@ class Frame(Visit):
     async def until(self, deadline: datetime, work: Coroutine[Any, Any, Any]) -> tuple[bool, Any]:
         """A timeout for a part of `drive`. Gives whether `work` ended in time, and if so its result.
 
-        `work` is a call of your own `async def`. Keep `deadline` in the position.
+        `work` is a call of one of the frame's methods, or of your own `async def`. Keep `deadline` in the position.
         """
         ended = await runner.within_deadline(self, deadline.timestamp(), work)
         if not ended[0]:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from flowengine.core.context import FlowContext
-from flowengine.core.errors import FlowError
+from flowengine.core.errors import FlowError, JumpError, NestedTooDeep
 from flowengine.core.lazy import lazy
 from flowengine.core.state import COMPLETE, FAIL, IDLE, ExecuteState
 
@@ -61,6 +61,11 @@ class Outcome:
     def failed(self) -> bool:
         """Whether the step failed and nothing handled it."""
         return self.state is FAIL and not self.handled
+
+    @property
+    def mistaken(self) -> bool:
+        """Whether it failed by a fault in the flow itself, which no option may retry or hide."""
+        return any(isinstance(failure.exception, JumpError | NestedTooDeep) for failure in self.failures)
 
     @lazy
     def exception(self) -> BaseException | None:

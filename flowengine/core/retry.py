@@ -1,5 +1,6 @@
 """When to try a step again."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,8 @@ def _max_delay(value: Duration | None) -> float | None:
 
 
 def _filter(on: ExceptionFilter | list[type[BaseException]]) -> ExceptionFilter:
+    if inspect.iscoroutinefunction(on):
+        raise DefinitionError(f"Retry's `on` cannot be async, as {on!r} is")
     if callable(on) and not isinstance(on, type):
         return on
     types = tuple(on) if isinstance(on, list | tuple | set) else (on,)

@@ -218,7 +218,7 @@ def summarise(
 ) -> FlowResult:
     """Builds a `FlowResult` from a run's parts, live or loaded."""
     if log is not None:
-        failures += tuple(f for entry in reversed(log.entries.values()) for f in entry.failures or ())
+        failures += tuple(f for entry in reversed([*log.entries.values()]) for f in entry.failures or ())
     root = top.last
     if not isinstance(root, Frame):
         return FlowResult(id, state, context, None, failures, waiting_for, reason, flow)

@@ -19,9 +19,10 @@ from flowengine.core.calling import (
 )
 from flowengine.core.clock import later
 from flowengine.core.endings import apply_error, apply_report, conclude, plan_retry
-from flowengine.core.errors import CannotResume, DefinitionError
+from flowengine.core.errors import CannotResume, NestedTooDeep
 from flowengine.core.options import NO_OPTIONS
 from flowengine.core.scope import Parked, Stopped
+from flowengine.core.stacks import flattened
 from flowengine.core.state import CANCEL, COMPLETE, FAIL, IDLE, JUMP, RUNNING
 from flowengine.core.step import FlowStepBase
 from flowengine.core.visit import CURRENT, Report, Visit
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
     from flowengine.core.frame import Frame
 
 MAX_DEPTH = 150
-"""How deep composites may nest, which keeps the runner within Python's default recursion limit."""
+"""How deep composites may nest."""
+_SHALLOW = 16
+"""A level takes up to 13 of Python's frames, so those past this many are kept off its stack."""
 
 _set_current = CURRENT.set
 
@@ -44,7 +47,7 @@ async def perform(visit: Visit, step: FlowStepBase) -> Visit:
             await scope.runtime.breathe(scope)
         _set_current(visit)
         starting = visit.state is IDLE
-        plain = starting and spec.options is NO_OPTIONS and not scope.careful
+        plain = starting and spec.options is NO_OPTIONS and spec.completed is None and not scope.careful
         if plain:
             visit.context = run.context
         elif not await _admit(visit, step):
@@ -58,7 +61,8 @@ async def perform(visit: Visit, step: FlowStepBase) -> Visit:
             if audience.present or not plain:
                 await announce_start(visit, starting)
             if spec.visit_type is not Visit:
-                result = await _drive(visit, step)  # type: ignore[arg-type]
+                work = _drive(visit, step)  # type: ignore[arg-type]
+                result = await (work if visit._parent._depth < _SHALLOW else flattened(work, run))
             elif scope.calls_directly[spec.style]:
                 result = spec.call(visit if spec.bind is None else spec.bind(step, visit))
                 if type(result) not in NEVER_AWAITABLE:
@@ -101,7 +105,7 @@ async def dash(frame: "Frame", steps: list[FlowStepBase], start: int, end: int) 
             await scope.runtime.breathe(scope)
         step = steps[at]
         spec = step._flow_spec
-        if spec.options is not NO_OPTIONS or scope.careful or audience.present or not calls_directly[spec.style]:
+        if not spec.bare or scope.careful or audience.present or not calls_directly[spec.style]:
             return at
         visit = frame.last = _FirstAttempt()
         visit.key = spec.name
@@ -199,7 +203,9 @@ async def _drive(frame: "Frame", step: Any) -> Any:
     parent, scope, timeout = frame._parent, frame._scope, frame._spec.options.timeout
     frame._depth = parent._depth + 1
     if frame._depth > MAX_DEPTH:
-        raise DefinitionError(f"step {frame.step_name!r} is nested over {MAX_DEPTH} deep; use a loop")
+        raise NestedTooDeep(
+            f"step {frame.step_name!r} is nested over {MAX_DEPTH} deep, or contains itself; use a loop"
+        )
     frame._kind, frame._child_path = step.step_kind, frame.path
     own = step.__dict__.get("_flow_audience")
     if own is None:
@@ -212,6 +218,8 @@ async def _drive(frame: "Frame", step: Any) -> Any:
         if timeout is None:
             return await step.drive(frame)
         if frame._deadline is None:
+            if frame._kind not in ("wait", "any"):
+                scope.runtime.warm_up()
             frame._deadline = later(scope.run.now(), timeout)
         in_time, result = await within_deadline(frame, frame._deadline, step.drive(frame))
         if in_time:
@@ -241,6 +249,8 @@ async def within_deadline(
     with scope.nested() as timed:
         timed.set_deadline(deadline)
         frame._scope = timed
+        if frame.last is not None and vars(frame.last).get("_scope") is scope and not frame.last.ended:
+            frame.last._scope = timed  # `work` may be `frame.run(...)`, which has already seated its child
         try:
             result = await scope.runtime.within(timed, scope, work)
             if not timed.timed_out or scope.cancelled:
@@ -273,7 +283,7 @@ async def _fall_back(visit: Visit, step: FlowStepBase) -> Visit:
     visit._take(stand_in)
     if stand_in.state is JUMP and not stand_in.attempt:
         visit._end(FAIL)  # its `when` was false, so nothing handled the failure
-    if visit.failed or visit.state is CANCEL:
+    if visit.state is FAIL or visit.state is CANCEL:
         seen = [raised, *(failure.exception for failure in original)]
         new = [failure for failure in visit.failures if not any(failure.exception is e for e in seen)]
         visit.failures = (*original, *new)

@@ -94,6 +94,9 @@ class Runtime(ABC):
         with scope.shield() as shield:
             await self.resolve(awaitable, shield)
 
+    def warm_up(self) -> None:  # noqa: B027
+        """Gets ready for async code, so that the time this takes counts against no timeout."""
+
     async def breathe(self, scope: Scope) -> None:  # noqa: B027
         """Lets the other tasks of the event loop run."""
 
@@ -145,7 +148,10 @@ class SyncRuntime(Runtime):
         try:
             bell.lock.acquire(timeout=-1 if timeout is None else min(timeout, TIMEOUT_MAX))
         except BaseException as interruption:  # Ctrl-C, or whatever a signal handler raised
+            again = scope.run.interruption is not None
             scope.run.interrupt(interruption)
+            if again:  # a step or an undo is stuck, and the user will not wait for it
+                scope.run.abandon()
 
     async def in_thread(self, job: Job, scope: Scope) -> Any:
         thread = Thread(target=copy_context().run, args=(job.run,), name="flowengine step", daemon=True)
@@ -170,11 +176,15 @@ class SyncRuntime(Runtime):
         outer.run.refuses_async = _in_running_loop()
         await self._on_loop(outer, lambda inner: inner.runtime.branch(inner, start))
 
-    async def _on_loop(self, scope: Scope, work: Callable[[Scope], Coroutine[Any, Any, T]]) -> T:
+    def warm_up(self) -> None:
         if self._loop is None:
             from flowengine.core.async_runtime import LoopThread
 
             self._loop = LoopThread()
+
+    async def _on_loop(self, scope: Scope, work: Callable[[Scope], Coroutine[Any, Any, T]]) -> T:
+        self.warm_up()
+        assert self._loop is not None
         with scope.nested(self._loop.runtime) as inner:
             job = self._loop.submit(inner.runtime.within(inner, scope, work(inner)))
             try:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from contextvars import copy_context
 from threading import Event as ThreadEvent
-from threading import Lock, RLock, Thread
+from threading import Lock, RLock, Thread, get_ident
 from typing import Any, Protocol, Unpack
 
 from flowengine.core.calling import call_handlers
@@ -20,10 +20,12 @@ from flowengine.core.outline import Outline
 from flowengine.core.result import FlowResult, Key
 from flowengine.core.run import Run
 from flowengine.core.runtime import Runtime, SyncRuntime
+from flowengine.core.scope import Parked
 from flowengine.core.spec import Spec
 from flowengine.core.state import CANCEL, IDLE, RUNNING, WAITING, ExecuteState
 from flowengine.core.step import FlowStepBase
 from flowengine.core.step_list import StepList, Walk, refuse_cycle
+from flowengine.core.visit import CURRENT
 from flowengine.core.waits import checked_topic
 
 _beginning = Lock()
@@ -42,6 +44,7 @@ class FlowRun:
         self._over = False
         self._waiters: list[ThreadEvent] = []
         self._thread: Thread | None = None
+        self._driver: int | None = None
 
     def __repr__(self) -> str:
         return f"<FlowRun {self.id} {self.state.name}>"
@@ -54,6 +57,13 @@ class FlowRun:
 
     def wait(self, timeout: Duration | None = None) -> FlowResult:
         """Waits until the run has ended and its handlers have returned. Raises `TimeoutError`."""
+        if not self._over and self._in_its_way():
+            if self._result is not None:  # a handler of its end is asking
+                return self._result
+            raise FlowError(
+                f"waiting here for run {self.id} would block it for ever: this is its own step, handler or "
+                "event loop. Await execute_async(), or wait from another thread."
+            )
         ended = ThreadEvent()
         self._waiters.append(ended)
         try:
@@ -66,6 +76,12 @@ class FlowRun:
         if self._result is None:
             raise FlowError(f"run {self.id} was cut off before it had a result")
         return self._result
+
+    def snapshot(self) -> FlowResult:
+        """Where the run stands, without waiting. Until it ends, the context is the live one."""
+        run = self._run
+        now = None if run is None else run.result(self.state, run.room.names)
+        return self._result or now or self.wait()
 
     def cancel(self) -> None:
         """Asks the run to stop and undo. Does nothing once it has ended."""
@@ -80,6 +96,11 @@ class FlowRun:
         if run is not None:
             run.room.post(topic, payload)
 
+    def _in_its_way(self) -> bool:
+        return self._driver == get_ident() or (
+            (visit := CURRENT.get()) is not None and visit.state is RUNNING and visit.run_id == self.id
+        )
+
     def _supersede(self) -> None:
         self._latest[0] = False
         run = self._run
@@ -89,11 +110,14 @@ class FlowRun:
     async def _drive(self, runtime: Runtime) -> FlowResult:
         run = self._run
         assert run is not None
+        self._driver = get_ident()
         try:
             result = self._result = run.result(await run.advance(runtime))
             self._state, self._run = result.state, None
             if result.failures or run.audience.events:
                 await run.announce(result, runtime)
+        except Parked:  # abandoned, by a second Ctrl-C
+            assert run.interruption is not None
         finally:
             if self._run is not None:
                 self._state, self._run = CANCEL, None
@@ -294,7 +318,10 @@ class FlowService(Composite, FlowEvents):
         if data is not None and type(data) is not dict and not isinstance(data, Mapping):
             raise DefinitionError(f"flow {self.name!r}: data must be a mapping, not {type(data).__name__}")
         self._flow_spec  # noqa: B018 - a faulty definition raises here, not inside the run
-        self._flow_steps()
+        steps = self._flow_steps()
+        if steps.unchecked:
+            refuse_cycle(self, steps.unchecked)
+            steps.unchecked = []
         run = Run(self, self.context if data is None else FlowContext(data), clock)
         run.reachable = reachable
         handle, own = FlowRun(run), self.__dict__

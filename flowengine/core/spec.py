@@ -26,6 +26,7 @@ class Spec:
     """Holds no reference to its step, so that a finished step is freed at once."""
 
     __slots__ = (
+        "bare",
         "bind",
         "call",
         "completed",
@@ -54,7 +55,10 @@ class Spec:
         self.mark = _UNVISITED
         self.completed: Event[StepEvent] | None = None
         self.visit_type = Visit
+        self.bare = True
+        """Whether it is only a call: no options, no sub-steps, and no event of its own."""
         if options is not NO_OPTIONS:
+            self.bare = False
             if options.timeout is not None:
                 self.style = MANAGED
             elif options.inline:

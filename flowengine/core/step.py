@@ -240,7 +240,8 @@ class FlowStepBase:
         if options.executor is not None and not self._flow_takes_executor:
             raise DefinitionError(f"step {self.step_name!r}: only a Call takes an executor")
         spec = self._flow_describe(self.__dict__.get("_flow_name") or self.step_name, options)
-        spec.completed = self.__dict__.get("_flow_completed")
+        if "_flow_completed" in self.__dict__:
+            spec.completed, spec.bare = self.__dict__["_flow_completed"], False
         return spec
 
     _flow_takes_executor = False
@@ -267,7 +268,7 @@ class FlowStepBase:
     def _flow_event(self, name: str) -> Event[Any]:
         event: Event[Any] = self.__dict__.setdefault("_flow_completed", Event())
         if "_flow_spec" in self.__dict__:
-            self._flow_spec.completed = event
+            self._flow_spec.completed, self._flow_spec.bare = event, False
         return event
 
 

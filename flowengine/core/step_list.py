@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from flowengine.core.errors import CannotResume, DefinitionError, JumpError
+from flowengine.core.errors import CannotResume, DefinitionError
 from flowengine.core.frame import Frame
 from flowengine.core.result import Key, Outcome
 from flowengine.core.runner import dash
@@ -19,6 +19,8 @@ class StepList:
         self.owner = owner
         self.steps: list[FlowStepBase] = []
         self.index: dict[str, int] = {}
+        self.unchecked: list[FlowStepBase] = []
+        """Steps that may hold flows whose `create_steps` has yet to be called."""
         self._roster: tuple[int, str] | None = None
         self.extend(steps)
 
@@ -26,9 +28,10 @@ class StepList:
         """Adds steps, refusing a non-step or a second use of a name."""
         index, own = self.index, self.steps
         for step in steps:
-            name = (
-                step._flow_spec if isinstance(step, FlowStepBase) else spec_of(step, repr(self.owner))
-            ).name
+            spec = step._flow_spec if isinstance(step, FlowStepBase) else spec_of(step, repr(self.owner))
+            name = spec.name
+            if not spec.bare:
+                self.unchecked.append(step)
             if name in index:
                 raise DefinitionError(
                     f"{self.owner!r} has two steps named {name!r}; rename one, as with with_options(name=...)"
@@ -198,7 +201,7 @@ class Walk:
                 frame.position = outcome.result
             if not outcome.detours:
                 continue
-            if outcome.failed and keep_going and not isinstance(outcome.exception, JumpError):
+            if outcome.failed and keep_going and not outcome.mistaken:
                 continue
             if outcome.failed or outcome.finishes or outcome.state is CANCEL:
                 return outcome

@@ -49,6 +49,8 @@ class Call(FlowStepBase):
         self.step_name = name
         self.fn = fn
         self.args = args
+        if kwargs is not None and not isinstance(kwargs, Mapping):
+            raise DefinitionError(f"step {name!r}: kwargs must be a mapping, not {kwargs!r:.80}")
         self.kwargs = {} if kwargs is None else dict(kwargs)
         if options or type(self) is not Call:
             try:
@@ -83,8 +85,13 @@ def _submit(executor: "Executor", call: Callable[[], Any], visit: Visit) -> None
             visit.complete(future.result())
 
     visit.defer()
-    same_process = isinstance(executor, ThreadPoolExecutor)
-    future = executor.submit(copy_context().run, call) if same_process else executor.submit(call)
+    if isinstance(executor, ThreadPoolExecutor):
+        future = executor.submit(copy_context().run, call)
+    elif any(cls.__module__.startswith("distributed.") for cls in type(executor).__mro__):
+        # Dask would run equal calls once, and answer a retry with the exception that it has cached.
+        future = executor.submit(call, pure=False)  # type: ignore[call-arg]
+    else:
+        future = executor.submit(call)
     visit._on_give_up = future.cancel
     if visit._given_up:  # while `submit` was blocked
         future.cancel()

@@ -54,8 +54,6 @@ class Visit(Outcome):
     context: FlowContext
     attempt = 0
     """From 1."""
-    error: BaseException | None = None
-    """In an `on_error` step, what failed the step that it replaces."""
 
     # Its place in the run.
     _parent: "Frame"
@@ -116,6 +114,12 @@ class Visit(Outcome):
     def saved(self) -> dict[Any, Any]:
         """The step's own notes. They outlive retries, and reach its undo."""
         return {}
+
+    @lazy
+    def error(self) -> BaseException | None:
+        """In an `on_error` step and its sub-steps, what failed the step that it replaces."""
+        parent: Visit | None = getattr(self, "_parent", None)
+        return None if parent is None else parent.error
 
     @property
     def path(self) -> tuple[str, ...]:

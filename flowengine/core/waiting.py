@@ -73,6 +73,12 @@ class WaitingRoom:
         """Whether every branch of the run is waiting."""
         return len(self._waiters) == self._branches
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The steps that are waiting."""
+        with self._lock:
+            return tuple(dict.fromkeys(waiter.name for waiter in self._waiters))
+
     def post(self, topic: str, payload: Any) -> None:
         """Sends a signal to a run in memory."""
         with self._lock:
@@ -215,8 +221,7 @@ class WaitingRoom:
         if run.journal is not None:
             if not self._staying:
                 limits = [waiter.limit for waiter in self._waiters if waiter.limit is not None]
-                names = tuple(dict.fromkeys(waiter.name for waiter in self._waiters))
-                self.parking = Parking(min(limits, default=None), names, self.mail)
+                self.parking = Parking(min(limits, default=None), self.names, self.mail)
                 run.halt()
         elif not self._advance() and not run.reachable and all(w.limit is None for w in self._waiters):
             for waiter in self._waiters:
