@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 from benchmarks.flows import burr_app
 from benchmarks.harness import Side, case, compare, fsync_note
 from flowengine.trees import TreeFlow, TreeOutcome
 from flowengine.trees.expressions import Scope, compile_expression
+from flowengine.trees.session import Session, Tally
 
 NODES = 100
 CALLS = 1000
@@ -20,6 +22,11 @@ CONDITIONS = {
         'Py|TreeInput.fault.kind == "disk"',
         'C#|TreeInput.fault.kind == "disk"',
         'fault.kind == "disk"',
+    ),
+    "last response": (
+        'Py|Session.get_last_action_response().status == "Success"',
+        'C#|Session.GetLastActionResponse().Status == "Success"',
+        'last.status == "Success"',
     ),
     "three tests": (
         'Py|TreeInput.fault.kind == "disk" and TreeInput.fault.count > 3 and not TreeInput.drained',
@@ -45,7 +52,11 @@ def condition():
     """CEL gets its quickest way in: a compiled program, and a context that is already converted."""
     import cel
 
-    scope, context = Scope(None, FAULT, None, None), cel.Context(FAULT)
+    walked = SimpleNamespace(
+        kept={"response:a": ("Success", 0, None, None)}, position={"last": "a"}, last=None
+    )
+    scope = Scope(None, FAULT, Session(walked, None, Tally(), 0), None)
+    context = cel.Context(FAULT | {"last": {"status": "Success"}})
     for title, (*ours, theirs) in CONDITIONS.items():
         peer = Side(repeated(cel.compile(theirs).execute, context), "CEL", target=2)
         for text in ours:

@@ -4,6 +4,7 @@ Each attempt is one `drive`. The position is `{"round", "deadline", "running"}`.
 that were turned down, so that the next attempt asks anew. `running` is the key of the child under way.
 """
 
+import functools
 from collections.abc import Coroutine, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -30,7 +31,7 @@ from flowengine.trees.errors import (
     WalkLimitExceeded,
 )
 from flowengine.trees.expressions import Scope
-from flowengine.trees.model import SUBROUTINE, Action
+from flowengine.trees.model import SUBROUTINE, Action, RetryPolicy
 from flowengine.trees.parsing import to_timeout
 from flowengine.trees.problems import describe, json_path, printable
 from flowengine.trees.responses import ActionResponse
@@ -58,21 +59,27 @@ async def deadline_after(timeout: Dynamic | None, scope: Scope, frame: Frame) ->
     return frame.now() + timedelta(milliseconds=milliseconds)
 
 
+@functools.lru_cache(maxsize=256)
+def _as_retry(policy: RetryPolicy) -> Retry:
+    return Retry(
+        attempts=None if policy.attempts is None else max(policy.attempts, 1),
+        delay=policy.first_wait / 1000,
+        factor=policy.factor,
+        max_delay=None if policy.longest_wait is None else policy.longest_wait / 1000,
+        jitter=0,
+        on=AttemptFailed,
+    )
+
+
 class ActionStep(Composite):
     step_kind = "action"
 
     def __init__(self, action: Action, library: "Library") -> None:
-        policy = action.retry
-        self._action, self._library = action, library
-        self._retry = Retry(
-            attempts=None if policy.attempts is None else max(policy.attempts, 1),
-            delay=policy.first_wait / 1000,
-            factor=policy.factor,
-            max_delay=None if policy.longest_wait is None else policy.longest_wait / 1000,
-            jitter=0,
-            on=AttemptFailed,
-        )
-        super().__init__(action.key or '""', retry=None if self._retry.attempts == 1 else self._retry)
+        self._action, self._library, self._retry = action, library, _as_retry(action.retry)
+        if self._retry.attempts == 1:  # a step with no options takes the runner's quick way
+            super().__init__(action.key or '""')
+        else:
+            super().__init__(action.key or '""', retry=self._retry)
 
     async def drive(self, frame: Frame) -> ActionResponse | None:
         session: Session = frame.parent.local

@@ -18,7 +18,6 @@ from flowengine.core.step import FlowStepBase
 from flowengine.core.step_records import record_step, restore_step
 from flowengine.core.steps import StaticFlowStep
 from flowengine.core.visit import Visit
-from flowengine.trees.inputs import build_input
 from flowengine.trees.responses import ActionResponse
 from flowengine.trees.session import Session
 
@@ -128,8 +127,11 @@ class HostAction:
                 "return it from one."
             )
         self._function = function
-        kind = _input_type(name, function)
-        self.convert = None if kind is None else functools.partial(build_input, kind)
+        self.convert: Callable[[Any], Any] | None = None
+        if (kind := _input_type(name, function)) is not None:
+            from flowengine.trees.inputs import build_input  # late: cattrs is slow to import
+
+            self.convert = functools.partial(build_input, kind)
 
         def call(visit: Visit) -> Any:
             answer = function(_context_for(visit))

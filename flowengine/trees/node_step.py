@@ -10,7 +10,7 @@ from flowengine.core.frame import Frame
 from flowengine.core.outline import Outline
 from flowengine.core.result import Key, Outcome
 from flowengine.core.scope import Parked
-from flowengine.core.state import CANCEL, COMPLETE, FAIL
+from flowengine.core.state import CANCEL, COMPLETE, FAIL, RUNNING
 from flowengine.core.step import FlowStepBase
 from flowengine.trees.action_step import ActionStep, deadline_after
 from flowengine.trees.callbacks import Callback, NodeVisit
@@ -105,6 +105,8 @@ class NodeStep(Composite):
         )
         if not (session.resuming and frame.cancelled):
             await self._tell(self._library.before, told, frame, session)
+        if any(one.state is RUNNING for one in frame.outcomes.values()):
+            told.skip_reason = None  # too late: it would drop an answer that is on its way
         session.skip_reason = told.skip_reason
         after = functools.partial(self._tell_after, told, frame, session)
         try:
@@ -126,7 +128,7 @@ class NodeStep(Composite):
         told.error, told.outcome = error, FAIL if error else CANCEL if stopped else COMPLETE
         keys = [self.node.summary.key] if self.node.summary else self._actions
         if told.skip_reason is None:
-            told.responses = {key: response for key in keys if (response := session.get_output(key))}
+            told.responses = {key: response for key in keys if (response := session.responses.get(key))}
         try:
             await self._tell(self._library.after, told, frame, session)
         except Exception as later:

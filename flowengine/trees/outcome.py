@@ -45,6 +45,14 @@ def unpack(kept: tuple[Any, ...] | None) -> ActionResponse | None:
     return None if kept is None else ActionResponse(kept[0], kept[1], kept[2], error=kept[3])
 
 
+def responses_in(kept: Mapping[str, Any]) -> dict[str, ActionResponse]:
+    return {
+        name.removeprefix(RESPONSE): response
+        for name, packed in dict(kept).items()  # copied, since the walk may be going on
+        if name.startswith(RESPONSE) and (response := unpack(packed))
+    }
+
+
 @attrs.frozen
 class TreeOutcome:
     """Where a walk stands. `responses` has the latest of each action, by key."""
@@ -77,9 +85,4 @@ class TreeOutcome:
             status = "Failed"
         elif not result.state.is_final:
             status = RUNNING
-        responses = {
-            name.removeprefix(RESPONSE): response
-            for name, kept in result.kept.items()
-            if name.startswith(RESPONSE) and (response := unpack(kept))
-        }
-        return cls(status, position["node"], position["last"], MappingProxyType(responses))
+        return cls(status, position["node"], position["last"], MappingProxyType(responses_in(result.kept)))

@@ -38,6 +38,7 @@ _BUILT_IN_INPUTS = {
 _ANY_PREFIX = re.compile(r"[\w#]{1,20}\|")
 _MISTYPED_PREFIX = re.compile(r"\s*(py|c#)\s*\|", re.IGNORECASE)
 _PREFIX_ADVICE = "An expression starts with exactly `Py|` or `C#|`."
+_ONCE = RetryPolicy()
 _LONGEST_MS = 100 * 365 * 24 * 3600 * 1000
 
 
@@ -192,7 +193,7 @@ class TreeParser:
             input=self._data(fields, "Input", wrapped=name in _BUILT_IN_INPUTS),
             properties=self._data(fields, "Properties"),
             timeout=self._scalar(fields, "Timeout", _timeout),
-            retry=self._retry(policy) if policy else RetryPolicy(),
+            retry=self._retry(policy) if policy else _ONCE,
             retry_when=self._condition(policy, "RetryWhen") if policy else None,
             continue_on_timeout=fields.get("ContinuationOnTimeout", to_bool, False),
             continue_on_exhaustion=fields.get("ContinuationOnRetryExhaustion", to_bool, False),
@@ -227,7 +228,7 @@ class TreeParser:
             advice = "It counts all attempts, so give at least 1."
             self._report.warn(fields.at("MaxRetryCount"), "the action will never run", advice)
         return {
-            "None": RetryPolicy(),
+            "None": _ONCE,
             "FixedCount": RetryPolicy(max(count, 0), wait),
             "FixedInterval": RetryPolicy(None, wait),
             "ExponentialBackoff": RetryPolicy(None, 2 * wait, 2, longest or None),
@@ -315,7 +316,7 @@ class TreeParser:
             return None
         self._compiled[text] = expression
         facts = expression.facts
-        self._reads_input |= "TreeInput" in facts.roots
+        self._reads_input |= facts.reads_input
         return Hole(
             keys, text, expression.evaluate, not (facts.awaits or facts.calls_host), expression, in_object
         )

@@ -10,7 +10,7 @@ from flowengine.core.state import FAIL
 from flowengine.core.visit import Visit
 from flowengine.trees.expressions import Scope
 from flowengine.trees.model import Node
-from flowengine.trees.outcome import INPUT, PREVIOUS, RESPONSE, pack, unpack
+from flowengine.trees.outcome import INPUT, PREVIOUS, RESPONSE, pack, responses_in, unpack
 from flowengine.trees.responses import ActionResponse
 
 
@@ -23,13 +23,15 @@ class Tally:
 
 
 class Session:
-    """Lives on the walk's frame as `local`. Expressions can call only its `get_` methods."""
+    """Lives on the walk's frame as `local`. Expressions reach only what `SessionView` offers."""
 
     def __init__(self, frame: Frame, user_context: Any, tally: Tally, depth: int) -> None:
         self._frame = frame
         self.user_context = user_context
         self.tally = tally
         self.depth = depth
+        self.responses = responses_in(frame.kept)
+        self.last_response = self.responses.get(frame.position["last"])
         self.skip_reason: str | None = None
         self.resuming = frame.last is not None
         self.later_failure: Outcome | None = None
@@ -43,16 +45,6 @@ class Session:
     def scope(self, visit: Visit) -> Scope:
         return Scope(self.user_context, self._frame.kept.get(INPUT), self, visit)
 
-    def get_output(self, action_key: str) -> ActionResponse | None:
-        return unpack(self._frame.kept.get(RESPONSE + action_key))
-
-    def get_last_action_response(self) -> ActionResponse | None:
-        last = self._frame.position["last"]
-        return None if last is None else self.get_output(last)
-
-    def get_current_node_skip_action_context(self) -> str | None:
-        return self.skip_reason
-
     def previous_response(self, action_key: str) -> ActionResponse | None:
         return unpack(self._frame.kept.get(PREVIOUS + action_key))
 
@@ -60,6 +52,14 @@ class Session:
         """It is saved together with the end of the step that calls this."""
         self._frame.keep(RESPONSE + action_key, pack(response))
         self._frame.position = self._frame.position | {"last": action_key}
+        self.responses[action_key] = self.last_response = response
+
+    def enter(self, node: Node) -> None:
+        """See `enter`."""
+        enter(self._frame, node)
+        for action in node.actions:
+            self.responses.pop(action.key, None)
+            self.last_response = self.responses.get(self._frame.position["last"])
 
 
 def enter(frame: Frame, node: Node) -> None:

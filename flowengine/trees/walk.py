@@ -70,12 +70,12 @@ class TreeWalk(Composite):
                         f"{outcome.key!r}. End the loop, have an action in it return a Sleep or a Signal, or "
                         "raise `max_visits`."
                     )
-                enter(frame, step.node)
+                session.enter(step.node)
                 outcome = await frame.run(step, outcome.result, frame.position["turn"])
         finally:
             frame.local = None  # the session refers to the frame
         _close(frame, session, outcome)
-        return session.get_last_action_response()
+        return session.last_response
 
     async def visit_alone(self, frame: Frame, key: str) -> str | None:
         """Runs one node without callbacks, and gives the key that it chose."""

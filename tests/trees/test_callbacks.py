@@ -99,6 +99,8 @@ class TestCancelling:
         source = tree(Root=act({"a": "Ok"}, goto("Hold")), Hold=act({"b": "Wait"}, goto("End")), End=leaf())
         run = load(source, actions=actions, callbacks=recorder).start({})
         assert started.wait(20)
+        so_far = seen(run.snapshot())
+        assert (so_far.status, so_far.node, so_far.last_action) == ("Running", "Hold", "a")
         run.cancel()
         done = seen(run.wait(20))
         assert (done.status, done.node, list(done.responses)) == ("Cancelled", "Hold", ["a"])

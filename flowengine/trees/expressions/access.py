@@ -55,13 +55,13 @@ class SessionView:
         self._session = session
 
     def get_output(self, action_key: str) -> Any:
-        return self._session.get_output(action_key)
+        return self._session.responses.get(action_key)
 
     def get_last_action_response(self) -> Any:
-        return self._session.get_last_action_response()
+        return self._session.last_response
 
     def get_current_node_skip_action_context(self) -> Any:
-        return self._session.get_current_node_skip_action_context()
+        return self._session.skip_reason
 
 
 @functools.lru_cache(maxsize=4096)

@@ -21,7 +21,11 @@ from flowengine.trees.limits import MAX_NESTING
 from flowengine.trees.problems import suggest
 
 ROOTS = ("UserContext", "TreeInput", "Session", "Cache", "Context", "Response")
-SESSION_METHODS = tuple(name for name in vars(access.SessionView) if name.startswith("get_"))
+SESSION_METHODS = {
+    "get_output": "scope.Session.responses.get({})",
+    "get_last_action_response": "scope.Session.last_response",
+    "get_current_node_skip_action_context": "scope.Session.skip_reason",
+}
 
 _COMPARISONS = {
     ast.Eq: "==",
@@ -48,10 +52,10 @@ class Facts:
     awaits: bool = False
     calls_host: bool = False  # so it may block, and must stay off the event loop
     reads_last_response: bool = False
-    roots: set[str] = attrs.Factory(set)
-    action_keys: list[str] = attrs.Factory(list)
-    cache_names: list[str] = attrs.Factory(list)
-    unknown_names: list[str] = attrs.Factory(list)
+    reads_input: bool = False
+    action_keys: tuple[str, ...] = ()
+    cache_names: tuple[str, ...] = ()
+    unknown_names: tuple[str, ...] = ()
 
 
 def compile_tree(
@@ -115,7 +119,7 @@ class _Compiler:
         if name in self._variables:
             return self._variables[name]
         if name in ROOTS:
-            self.facts.roots.add(name)
+            self.facts.reads_input |= name == "TreeInput"
             return self._apply(access.SessionView, "scope.Session") if name == "Session" else f"scope.{name}"
         if self._types is not None and name in self._types:
             return self._bind(self._types[name])
@@ -123,7 +127,7 @@ class _Compiler:
             return _JSON_WORDS[name]
         advice = suggest(name, [*ROOTS, *(self._types or ())], "")
         if self._types is None and not advice and name[0].isupper():
-            self.facts.unknown_names.append(name)
+            self.facts.unknown_names += (name,)
             return "None"
         advice = advice or "Use a method on the user context, or register the name with `types=`."
         raise Refused(f"the name {name!r} is not known", self._position, advice)
@@ -138,9 +142,11 @@ class _Compiler:
         if self._is_global(node.value, ("Session",)):
             self._refuse(f"reading Session.{name}", f"Session has only methods: call Session.{name}().")
         if self._is_global(node.value, ("Cache",)):
-            self.facts.cache_names.append(name)
+            self.facts.cache_names += (name,)
         if self._may_be_hosts(node.value):
             return self._apply(access.reader(name), owner)
+        if self._is_session_call(node.value.value if isinstance(node.value, ast.Await) else node.value):
+            return self.source.read_response(owner, name)
         return self.source.read(owner, name, path)
 
     def _static(self, registered: Any, name: str) -> Any:
@@ -212,8 +218,8 @@ class _Compiler:
             advice = "Pass the action's key." if wanted else "Remove the arguments."
             raise Refused(f"Session.{written} takes {wanted} argument(s)", self._position, advice)
         self.facts.reads_last_response |= method == "get_last_action_response"
-        self.facts.action_keys += [str(key.value) for key in node.args if isinstance(key, ast.Constant)]
-        return f"scope.Session.{method}({', '.join(self._arguments(node))})"
+        self.facts.action_keys += tuple(str(key.value) for key in node.args if isinstance(key, ast.Constant))
+        return SESSION_METHODS[method].format(*self._arguments(node))
 
     def _emit_Await(self, node: ast.Await) -> str:
         if self._is_session_call(node.value):
@@ -229,7 +235,7 @@ class _Compiler:
             self._refuse("a lambda with parameters")
         function, facts = compile_tree(node.body, self._types, depth=self.source.depth)
         self.facts.unknown_names += facts.unknown_names
-        self.facts.roots |= facts.roots
+        self.facts.reads_input |= facts.reads_input
         if getattr(node, "is_async", False) and not inspect.iscoroutinefunction(function):
             function = functools.partial(_call_later, function)
         return self._apply(access.Delegate, self._bind(function), "scope")

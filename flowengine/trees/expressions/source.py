@@ -7,8 +7,11 @@ operands, such as a key of a dict or a number beside a literal, the same meaning
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
 from flowengine.trees.conversions import condition, snake_case
 from flowengine.trees.expressions import access, budget, csharp_meanings, library
+from flowengine.trees.responses import ActionResponse
 
 BUDGET = "(budget or (budget := Budget()))"
 """The evaluation's `Budget`. Most evaluations never need one."""
@@ -106,6 +109,15 @@ class Source:
         if name == snake_case(name):
             return f"({held}.get({name!r}) if {test} else {guarded})"
         return f"({held}[{name!r}] if {test} and {name!r} in {held} else {guarded})"
+
+    def read_response(self, owner: str, name: str) -> str:
+        """`owner.name`, where the owner is likely to be an `ActionResponse`."""
+        field = snake_case(name)
+        if field not in attrs.fields_dict(ActionResponse) or not self._takes_shortcuts:
+            return self.apply(access.reader(name), owner)
+        held = self.fresh()
+        test = f"type({held} := {owner}) is {self.bind(ActionResponse)}"
+        return f"({held}.{field} if {test} else {self.apply(access.reader(name), held)})"
 
     @property
     def _takes_shortcuts(self) -> bool:
