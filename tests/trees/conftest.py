@@ -6,7 +6,7 @@ import pytest
 from tests.trees.support import load, seen
 
 
-@pytest.fixture(params=["sync", "asyncio"])
+@pytest.fixture(params=["sync", "asyncio", "trio"])
 def walk(request):
     """Loads a tree and walks it, in each of the ways that a host can."""
 

@@ -1,11 +1,12 @@
 import json
 import threading
 
+import anyio
 import pytest
 
 from flowengine import Sleep
 from flowengine.trees import ActionFailed, ActionResponse, WalkLimitExceeded
-from tests.trees.support import Recorder, act, call, count, goto, leaf, load, refusal, select, tree
+from tests.trees.support import Recorder, act, call, count, goto, leaf, load, refusal, seen, select, tree
 
 DOUBLE = tree(Start=leaf("sum", {"Status": "Doubled", "Output": "Py|TreeInput * 2"})) | {
     "RootTreeNodeKey": "Start"
@@ -151,3 +152,24 @@ def test_recursion_up_to_the_limit(walk):
 def test_recursion_that_doubles_is_stopped_whatever_its_retries(walk):
     again = call("RootTree", RetryPolicy=count(5), ContinuationOnRetryExhaustion=True)
     assert type(walk(tree(Root=act({"x": again, "y": again}))).error) is WalkLimitExceeded
+
+
+def test_cancelling_the_run_stops_the_subroutine_before_the_run_ends():
+    began, log = threading.Event(), []
+
+    async def hang(action):
+        began.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            log.append("cleaned up")
+
+    child = tree(Root=act({"a": "Hang"}, goto("Next")), Next=act({"b": "Note"}))
+    root = act({"sub": call("Child", RetryPolicy=count(3), ContinuationOnRetryExhaustion=True)})
+    run = load(
+        {"RootTree": tree(Root=root), "Child": child}, actions={"Hang": hang, "Note": log.append}
+    ).start({})
+    assert began.wait(20)
+    run.cancel()
+    done = seen(run.wait(20))
+    assert (done.status, done.responses, log) == ("Cancelled", {}, ["cleaned up"])

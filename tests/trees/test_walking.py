@@ -317,3 +317,10 @@ def test_untyped_data_is_made_json_like_wherever_it_stands(walk):
     assert walk(source, user_context=host).last.output == {"host": plain}
     assert evaluate({"host": "Py|UserContext"}, user_context=host) == {"host": plain}
     assert evaluate("Py|UserContext", user_context=host) is host
+
+
+def test_an_action_can_answer_later_from_another_thread(walk):
+    def later(action):
+        threading.Thread(target=action.defer().complete, args=[ActionResponse("Late")]).start()
+
+    assert walk(tree(Root=act({"a": "Later"})), actions={"Later": later}).last.status == "Late"
