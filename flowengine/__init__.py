@@ -33,12 +33,14 @@ from flowengine.core.visit import Visit, current_visit
 from flowengine.core.waits import AnyOf, Cron, Signal, Sleep, Until, Wait, WaitFor
 
 if TYPE_CHECKING:
+    from flowengine.durable import Attempt, Delivery, Engine, Limits, RunInfo, Unloaded
     from flowengine.observe.logs import log_events
     from flowengine.trees import TreeFlow, TreeOutcome
     from flowengine.workflows import WorkflowStopped, named, pause, workflow
 
 # These load on first use, so that a program pays only for the parts that it runs.
 _HOMES = {
+    **dict.fromkeys(("Attempt", "Delivery", "Engine", "Limits", "RunInfo", "Unloaded"), "flowengine.durable"),
     "log_events": "flowengine.observe.logs",
     "TreeFlow": "flowengine.trees",
     "TreeOutcome": "flowengine.trees",
@@ -50,13 +52,16 @@ _HOMES = {
 
 __all__ = [
     "AnyOf",
+    "Attempt",
     "Call",
     "CannotResume",
     "Commit",
     "Composite",
     "Cron",
     "DefinitionError",
+    "Delivery",
     "Edge",
+    "Engine",
     "ExecuteState",
     "Failure",
     "FlowBusy",
@@ -69,11 +74,13 @@ __all__ = [
     "ForEachStep",
     "Frame",
     "JumpError",
+    "Limits",
     "Outcome",
     "Outline",
     "ParallelStep",
     "Retry",
     "RunConflict",
+    "RunInfo",
     "RunNotFound",
     "SequenceStep",
     "Signal",
@@ -87,6 +94,7 @@ __all__ = [
     "StoreUnavailable",
     "TreeFlow",
     "TreeOutcome",
+    "Unloaded",
     "UnsavableValue",
     "Until",
     "Visit",

@@ -265,7 +265,7 @@ class LoopThread:
         self.runtime.call_soon(start)
         return job
 
-    def close(self) -> None:
-        """Cancels the tasks that steps left behind, and ends the thread."""
+    def close(self, timeout: float | None = None) -> None:
+        """Cancels the tasks that steps left behind, and ends the thread, unless one blocks it for that long."""
         self.runtime.call_soon(self._stop.set)
-        self._thread.join()
+        self._thread.join(timeout)

@@ -43,7 +43,7 @@ class Frame(Visit):
     """None on the frame that merely holds a run's flow."""
     _audience: Audience
     _deadline: float | None = None
-    _unsaved: set[str] | None = None
+    _unsaved: dict[str, None] | None = None
 
     @lazy
     def kept(self) -> Mapping[str, Any]:
@@ -71,14 +71,17 @@ class Frame(Visit):
 
     def keep(self, name: str, value: Any) -> None:
         """Keeps a value apart from the position, so that it is saved only when given here again."""
-        self.kept[name] = value  # type: ignore[index]
-        if self._unsaved is not None:
-            self._unsaved.add(name)
+        if self._unsaved is None:
+            self.kept[name] = value  # type: ignore[index]
+            return
+        with self.context._lock:  # a step's checkpoint may be saving this frame on another thread
+            self.kept[name], self._unsaved[name] = value, None  # type: ignore[index]
 
     def discard(self, name: str) -> None:
         """Forgets a kept value, if there is one."""
-        self.keep(name, None)
-        del self.kept[name]  # type: ignore[attr-defined]
+        with self.context._lock:
+            self.keep(name, None)
+            del self.kept[name]  # type: ignore[attr-defined]
 
     async def save(self) -> None:
         """Saves the frame and its context writes, ahead of any more user code. May raise `UnsavableValue`."""

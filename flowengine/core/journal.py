@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from flowengine.core.step import FlowStepBase
     from flowengine.core.visit import Visit
+    from flowengine.core.waiting import Letter
 
 
 class Journal(ABC):
@@ -17,8 +18,8 @@ class Journal(ABC):
     no longer ours.
     """
 
-    staged = False
-    """Whether `flush` has anything to do."""
+    staged: Collection[object]
+    """What `flush` has to do."""
 
     @abstractmethod
     def begin(self, visit: "Visit", step: "FlowStepBase") -> None:
@@ -47,6 +48,10 @@ class Journal(ABC):
     @abstractmethod
     def unlisten(self, listened: Collection[str], topics: Collection[str]) -> None:
         """Notes that a wait on `topics` ended. It called `listen` with `listened`, or did in an earlier life."""
+
+    @abstractmethod
+    def consume(self, visit: "Visit", letter: "Letter") -> "Letter":
+        """Opens a stored signal, which leaves the mailbox when the visit is next saved."""
 
     @abstractmethod
     async def fetch_mail(self, visit: "Visit") -> None:

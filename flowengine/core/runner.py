@@ -5,6 +5,7 @@ a few flags and calls nothing else of ours.
 """
 
 from collections.abc import Coroutine
+from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from flowengine.core.calling import (
 )
 from flowengine.core.clock import later
 from flowengine.core.endings import apply_error, apply_report, conclude, plan_retry
-from flowengine.core.errors import CannotResume, NestedTooDeep
+from flowengine.core.errors import CannotResume, NestedTooDeep, UnsavableValue
 from flowengine.core.options import NO_OPTIONS
 from flowengine.core.scope import Parked, Stopped
 from flowengine.core.stacks import flattened
@@ -161,8 +162,12 @@ async def _admit(visit: Visit, step: FlowStepBase) -> bool:
         return False
     try:
         if visit._retry_at is not None:
+            if journal is not None and not is_leaf:
+                await journal.stage(visit)  # with the children that get a fresh start, while none is running
             await run.room.wait(visit, (), visit._retry_at, back_off=True)
             visit._retry_at = None
+            if journal is not None:
+                journal.begin(visit, step)  # staging ended the last tracking
         if visit.state is RUNNING and not is_leaf:
             return True  # its children decide what a cancel or a missed deadline means for them
         if scope.deadline is not None and run.now() >= scope.deadline:
@@ -177,11 +182,15 @@ async def _admit(visit: Visit, step: FlowStepBase) -> bool:
             if options.undo_on_failure and journal is not None:
                 run.undo_log.remember(visit, step)  # now, since a crash would hide that the step started
                 await journal.stage(visit)
+                journal.begin(visit, step)
         return True
     except BaseException as error:
         apply_error(visit, error)
     if visit.attempt or visit.state is FAIL:
         await conclude(visit, step)
+    else:
+        with suppress(UnsavableValue):  # it was cancelled before it began, which no value can change
+            await restage(visit)
     return False
 
 
@@ -296,7 +305,7 @@ async def _fall_back(visit: Visit, step: FlowStepBase) -> Visit:
 
 
 async def restage(visit: Visit) -> None:
-    """Saves a visit that was changed after its end."""
+    """Saves a visit that ended with no attempt, or was changed after its end."""
     journal = visit._scope.run.journal
     if journal is not None:
         await journal.stage(visit)

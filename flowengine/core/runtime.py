@@ -163,7 +163,7 @@ class SyncRuntime(Runtime):
                 thread.join()
 
     async def resolve(self, awaitable: Awaitable[T], scope: Scope) -> T:
-        if _in_running_loop():
+        if in_running_loop():
             if isinstance(awaitable, Coroutine):
                 awaitable.close()
             raise inside_loop_error()
@@ -173,7 +173,7 @@ class SyncRuntime(Runtime):
         return await work
 
     async def branch(self, outer: Scope, start: Callable[[Scope, Spawn], None]) -> None:
-        outer.run.refuses_async = _in_running_loop()
+        outer.run.refuses_async = in_running_loop()
         await self._on_loop(outer, lambda inner: inner.runtime.branch(inner, start))
 
     def warm_up(self) -> None:
@@ -196,7 +196,8 @@ class SyncRuntime(Runtime):
                     await Scope(scope.run, self).wait(job.done)  # its clean-up comes before the next step
 
 
-def _in_running_loop() -> bool:
+def in_running_loop() -> bool:
+    """Whether this thread is running an event loop."""
     asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
     return bool((asyncio and asyncio._get_running_loop()) or (trio and trio.lowlevel.in_trio_task()))
 

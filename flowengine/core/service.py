@@ -315,18 +315,26 @@ class FlowService(Composite, FlowEvents):
     def _flow_begin(
         self, data: Mapping[Any, Any] | None, clock: Clock | None, reachable: bool = True
     ) -> FlowRun:
+        self._flow_check(data)
+        run = Run(self, self.context if data is None else FlowContext(data), clock)
+        run.reachable = reachable
+        return self._flow_follow(run, data is None)
+
+    def _flow_check(self, data: object) -> None:
+        """Makes a faulty definition, or wrong data, raise before the run rather than inside it."""
         if data is not None and type(data) is not dict and not isinstance(data, Mapping):
             raise DefinitionError(f"flow {self.name!r}: data must be a mapping, not {type(data).__name__}")
-        self._flow_spec  # noqa: B018 - a faulty definition raises here, not inside the run
+        self._flow_spec  # noqa: B018
         steps = self._flow_steps()
         if steps.unchecked:
             refuse_cycle(self, steps.unchecked)
             steps.unchecked = []
-        run = Run(self, self.context if data is None else FlowContext(data), clock)
-        run.reachable = reachable
+
+    def _flow_follow(self, run: Run, is_own: bool = False) -> FlowRun:
+        """Makes this the run that `state` shows."""
         handle, own = FlowRun(run), self.__dict__
         with _beginning:
-            if data is None:
+            if is_own:
                 if self._flow_own is not None and self._flow_own._run is not None:
                     raise FlowBusy(
                         f"flow {self.name!r} is already running on its own context; pass data, such as "

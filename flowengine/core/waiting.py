@@ -62,7 +62,7 @@ class WaitingRoom:
         self._by_topic: dict[str, dict[_Waiter, None]] = {}
         self._alarms: list[tuple[float, int, _Waiter]] = []
         self._serial = count(1)
-        self._branches = 1
+        self.branches = 1
         self._staying = 0
         self._last_number = 0
         self.mail = 0
@@ -71,7 +71,7 @@ class WaitingRoom:
     @property
     def idle(self) -> bool:
         """Whether every branch of the run is waiting."""
-        return len(self._waiters) == self._branches
+        return len(self._waiters) == self.branches
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -97,7 +97,7 @@ class WaitingRoom:
     def add_branches(self, number: int) -> None:
         """Counts branches that begin or, if negative, end."""
         with self._lock:
-            self._branches += number
+            self.branches += number
             self._check_idle()
 
     def wake_all(self) -> None:
@@ -129,9 +129,7 @@ class WaitingRoom:
                         brief = back_off and run.fake_clock is None and (limit or 0) - now <= SHORT_BACK_OFF
                         waiter = self._seat(_Waiter(visit.step_name, topics, limit, not brief))
                 if letter is not None:
-                    if journal is not None:
-                        visit._letters += (letter.number,)
-                    return letter
+                    return letter if journal is None else journal.consume(visit, letter)
                 if waiter is not None:
                     await self._block(visit, waiter, now)
                 elif overdue:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from inspect import CO_COROUTINE
 from typing import Any, NamedTuple, Unpack
@@ -31,10 +32,14 @@ Arm = tuple[tuple[str, ...], str | None, float | None, bool]
 
 
 def checked_topic(topic: object, where: str) -> str:
-    """A topic must be fit for any database. `where` starts the error message."""
-    if not isinstance(topic, str) or not topic or not topic.isprintable() or len(topic.encode()) > 500:
-        raise DefinitionError(f"{where} must be printable text of 1 to 500 bytes, not {topic!r:.80}")
-    return topic
+    """A topic, or a run's id, must be fit for any database. `where` starts the error message."""
+    if isinstance(topic, str) and "\0" not in topic:
+        with suppress(UnicodeEncodeError):
+            if 0 < len(topic.encode()) <= 500:
+                return str.__str__(topic)
+    raise DefinitionError(
+        f"{where} must be text of 1 to 500 bytes, with no NUL or lone surrogate, not {topic!r:.80}"
+    )
 
 
 class _Waiting(Composite):

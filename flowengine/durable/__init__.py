@@ -1,1 +1,22 @@
-"""Runs that survive crashes and long waits."""
+"""Durable runs: the engine, and what it gives back. `store` has the interface to a database."""
+
+from flowengine.durable.codec import Limits, Unloaded, traceback_text
+from flowengine.durable.engine import Engine
+from flowengine.durable.history import Attempt
+from flowengine.durable.reading import PendingSignal, Place, RunDetail, RunInfo, Unresumable
+from flowengine.durable.store import Delivery, Store
+
+__all__ = [
+    "Attempt",
+    "Delivery",
+    "Engine",
+    "Limits",
+    "PendingSignal",
+    "Place",
+    "RunDetail",
+    "RunInfo",
+    "Store",
+    "Unloaded",
+    "Unresumable",
+    "traceback_text",
+]

@@ -1,7 +1,7 @@
 """One run's saved state: named cells in memory, rows in the store. docs/values.md has the format."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from itertools import chain, count, repeat
 from typing import Any
@@ -55,11 +55,9 @@ class Plan:
             return self._cells.keys()
         return _Changed(self, planner.changed.union(self._cells))
 
-    def disturbs(self, loan: Loan | None) -> bool:
-        """Whether this plan saves a change to an object of that loan. Ask before `apply`."""
-        return loan is not None and not loan.objects.keys().isdisjoint(self._mutated_objects())
-
-    def _mutated_objects(self) -> set[int]:
+    @property
+    def mutated(self) -> set[int]:
+        """The `id` of each saved object that this plan changes. Ask before `apply`."""
         if self._mutated is None:
             self._mutated = self._planner.mutated() if self._planner and self.rows else set()
         return self._mutated
@@ -81,7 +79,7 @@ class _Changed(Set[str]):
             return True
         heap = self._plan._heap
         cell = heap.cells.get(name)
-        if not cell or not cell[2] or not (mutated := self._plan._mutated_objects()):
+        if not cell or not cell[2] or not (mutated := self._plan.mutated):
             return False
         nodes = heap.homes[cell[2]].nodes
         return not nodes.keys().isdisjoint(mutated) and not mutated.isdisjoint(
@@ -91,7 +89,7 @@ class _Changed(Set[str]):
     def __iter__(self) -> Iterator[str]:
         yield from self._assigned
         homes = self._plan._heap.homes
-        for group in {homes[key] for key in self._plan._mutated_objects() if key in homes}:
+        for group in {homes[key] for key in self._plan.mutated if key in homes}:
             yield from (name for name in group.cells if name not in self._assigned and name in self)
 
     def __len__(self) -> int:
@@ -287,11 +285,19 @@ class Heap(State):
         if plan._planner:
             plan._planner.apply()
 
-    def roll_back(self, name: str) -> Any:
+    def has_objects(self, name: str) -> bool:
+        """Whether the cell's saved value holds anything that can change in place."""
+        return name in self.cells and self.cells[name][2] != 0
+
+    def is_shared(self, name: str) -> bool:
+        """Whether the cell's saved value shares objects with another's."""
+        return name in self.cells and self.cells[name][1] is None
+
+    def roll_back(self, name: str, only: Container[int] | None = None) -> Any:
         """Gives a cell's last saved value, having put its objects back, in place, as they were then.
 
         For use after `UnsavableValue`: other cells that share the objects are mended too. If one cannot be
-        put back, such as a registered type's, gives a copy. KeyError: the cell was never saved.
+        put back, such as a registered type's, gives a copy. `only` limits it to those objects.
         """
         _, row, root = self.cells[name]
         reader = Reader()
@@ -299,7 +305,7 @@ class Heap(State):
             return reader.value(unseal(row)[2])  # type: ignore[arg-type]
         nodes = self.homes[root].nodes
         keys = reachable([root], self.links)
-        for key in reversed(keys):
+        for key in (key for key in reversed(keys) if only is None or key in only):
             body, links, value = nodes[key]
             shape = shapes[type(value)]
             parts = [nodes[link][2] for link in links]

@@ -81,7 +81,7 @@ def test_changed_has_the_cells_that_reach_a_changed_object_and_no_others():
     plan = saved.heap.plan({"one": one, "n": 1, "new": two})
     assert plan.changed == {"both", "one", "new"}
     assert plan.changed.isdisjoint({"two", "n", "unknown"})
-    assert [plan.disturbs(loan) for loan in loans] == [True, False]
+    assert [bool(plan.mutated & loan.objects.keys()) for loan in loans] == [True, False]
 
 
 def test_lending_passes_over_what_cannot_be_saved():

@@ -79,7 +79,7 @@ def test_rows_always_load_as_the_live_cells(seed):
         assert differing <= set(plan.changed) == {name for name in names if name in plan.changed}
         still_held = {id(part) for part in mutable_parts(cells.values())}
         if watched and id(watched[0]) in still_held and outline(watched) != watched_before:
-            assert plan.disturbs(sibling)
+            assert plan.mutated & sibling.objects.keys()
         saved.commit(plan)
 
         heap, loaded = Heap.load(dict(rng.sample(sorted(saved.rows.items()), len(saved.rows))))

@@ -36,7 +36,7 @@ def build(node, on_call=lambda: None, on_undo=lambda: None):
         case "parallel":
             return ParallelStep(node.name, *steps, **side_by_side)
         case "each":
-            return ForEachStep(node.name, lambda _: steps, lambda step: step, **side_by_side)
+            return ForEachStep(node.name, lambda _: range(len(steps)), steps.__getitem__, **side_by_side)
     return _leaf(node, on_call, options)
 
 

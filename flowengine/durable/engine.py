@@ -1,0 +1,399 @@
+"""The front of durable runs. It checks arguments and forwards; the modules beside it do the work."""
+
+import builtins
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Self
+
+from flowengine.core.clock import Clock, Duration, to_seconds, to_timestamp
+from flowengine.core.errors import DefinitionError, RunNotFound
+from flowengine.core.events import Event, FlowEvents
+from flowengine.core.result import FlowResult
+from flowengine.core.scope import Latch
+from flowengine.core.service import FlowService
+from flowengine.core.state import HELD, ExecuteState
+from flowengine.core.waits import checked_topic
+from flowengine.durable import arguments, operating, starting
+from flowengine.durable.backend import Backend
+from flowengine.durable.catalog import Catalog, Runnable, outline_from
+from flowengine.durable.codec import DEFAULT_LIMITS, Limits, dumps
+from flowengine.durable.errand import Errand, on_this_loop, on_this_thread
+from flowengine.durable.history import Attempt, read_history
+from flowengine.durable.outages import persistently
+from flowengine.durable.reading import RunDetail, RunInfo, Unresumable, detail_of, info_of, result_of
+from flowengine.durable.shutdown import stopping_on_signals
+from flowengine.durable.starting import NewRun
+from flowengine.durable.store import Delivery, RunFilter, Store, StoredRun
+from flowengine.durable.stores import open_store
+
+if TYPE_CHECKING:
+    from flowengine.durable.worker import Worker
+
+Data = Mapping[Any, Any] | None
+
+
+class Engine(FlowEvents):
+    """Runs flows on a store: an SQLite file's path, a `postgresql://` URL or a `Store`. Thread-safe.
+
+    `lease` is how long a dead owner keeps its runs. `limits` maps a flow's name to the most of its runs that
+    may be running at once, over all workers. With `create=False`, a missing store is a `StoreError`.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | Store,
+        flows: Iterable[Runnable] = (),
+        *,
+        lease: Duration = 30,
+        clock: Clock | None = None,
+        limits: Mapping[str, int] | None = None,
+        value_limits: Limits = DEFAULT_LIMITS,
+        create: bool = True,
+    ) -> None:
+        self._catalog = Catalog(flows, limits or {})
+        seconds = arguments.checked_settings(store, lease, clock, value_limits)
+        opened = store if isinstance(store, Store) else open_store(store, create=create)
+        self._backend = Backend(opened, seconds, clock, value_limits)
+        self._workers: set[Worker] = set()
+
+    def __repr__(self) -> str:
+        return f"<Engine on {self._backend.store!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await on_this_loop().call(self.close, shield=True)
+
+    def close(self) -> None:
+        """Ends any `work` at once, releases the runs being driven here, and closes the store."""
+        for worker in tuple(self._workers):
+            worker.abandon()
+        self._backend.close()
+
+    @property
+    def flows(self) -> Mapping[str, FlowService]:
+        """The registered flows, by name."""
+        return dict(self._catalog.flows)
+
+    # Starting
+
+    def start(
+        self,
+        flow: Runnable | str,
+        data: Data = None,
+        *,
+        id: str | None = None,
+        at: datetime | None = None,
+        priority: int = 0,
+        connection: Any = None,
+    ) -> FlowResult:
+        """Stores a run for a worker to take, from `at` on, higher priorities first.
+
+        The same id, flow and data give the existing run; anything else under its id is a `RunConflict`.
+        With `connection`, the run is stored in that open transaction, which the caller then commits.
+        """
+        new = self._new_run(flow, data, id, at, priority)
+        if connection is not None:
+            return starting.start_together(self._backend, [new], connection)[0]
+        return on_this_thread(starting.start, self._backend, new)
+
+    async def start_async(
+        self,
+        flow: Runnable | str,
+        data: Data = None,
+        *,
+        id: str | None = None,
+        at: datetime | None = None,
+        priority: int = 0,
+    ) -> FlowResult:
+        return await starting.start(
+            on_this_loop(), self._backend, self._new_run(flow, data, id, at, priority)
+        )
+
+    def start_many(
+        self,
+        flow: Runnable | str,
+        runs: Mapping[str, Data] | Iterable[Data],
+        *,
+        at: datetime | None = None,
+        priority: int = 0,
+        connection: Any = None,
+    ) -> builtins.list[FlowResult]:
+        """`start` for each `id: data`, or for each data, in one transaction."""
+        pairs = runs.items() if isinstance(runs, Mapping) else ((None, data) for data in runs)
+        news = [self._new_run(flow, data, id, at, priority) for id, data in pairs]
+        return starting.start_together(self._backend, news, connection)
+
+    def execute(self, flow: Runnable | str, data: Data = None, *, id: str | None = None) -> FlowResult:
+        """`start`, then drives the run on this thread until it ends, parks or is held.
+
+        If another owner has the run, waits for that one, and takes over if it dies.
+        """
+        return on_this_thread(self._execute, flow, data, id)
+
+    async def execute_async(
+        self, flow: Runnable | str, data: Data = None, *, id: str | None = None
+    ) -> FlowResult:
+        return await self._execute(on_this_loop(), flow, data, id)
+
+    async def _execute(self, errand: Errand, flow: Runnable | str, data: Data, id: str | None) -> FlowResult:
+        new = self._new_run(flow, data, id, None, 0)
+        return await starting.execute(errand, self._backend, new, self._catalog.limits.get(new.create.flow))
+
+    def _new_run(
+        self, given: Runnable | str, data: Data, id: str | None, at: object, priority: int
+    ) -> NewRun:
+        self._backend.check_open()
+        flow = self._catalog.named(given) if isinstance(given, str) else self._catalog.register(given)
+        flow._flow_check(data)
+        data = (given if isinstance(given, FlowService) else flow).starting_data(data or {})
+        new = NewRun(self._backend, flow, data, None if id is None else arguments.checked_id(id))
+        if at is not None:
+            new.create.at = to_timestamp(at, "at")
+        new.create.priority = arguments.checked_priority(priority)
+        return new
+
+    # Working
+
+    def work(
+        self,
+        *,
+        until_idle: bool = False,
+        concurrency: int = 64,
+        flows: Collection[str] | None = None,
+        grace: Duration = 20,
+        signals: bool = True,
+    ) -> None:
+        """Claims and drives due runs, `concurrency` at a time, of the registered flows or those named.
+
+        Returns when nothing is due or in flight, if `until_idle`; otherwise on `stop_work`, SIGTERM or
+        SIGINT, once the steps in flight have had `grace` to finish. `signals=False` leaves signals alone.
+        """
+        with self._working(until_idle, concurrency, flows, grace, signals, pass_on=until_idle) as worker:
+            worker.work()
+
+    async def work_async(
+        self,
+        *,
+        until_idle: bool = False,
+        concurrency: int = 64,
+        flows: Collection[str] | None = None,
+        grace: Duration = 20,
+        signals: bool = True,
+    ) -> None:
+        """`work` on this event loop. Cancelling it releases its runs without waiting for their steps."""
+        with self._working(until_idle, concurrency, flows, grace, signals, pass_on=True) as worker:
+            await worker.work_async()
+
+    def stop_work(self) -> None:
+        """Asks every `work` of this engine to stop, as SIGTERM does. Does not wait."""
+        for worker in tuple(self._workers):
+            worker.stop()
+
+    @contextmanager
+    def _working(
+        self, until_idle: bool, concurrency: int, flows: Any, grace: Duration, signals: bool, pass_on: bool
+    ) -> Iterator["Worker"]:
+        from flowengine.durable.worker import Worker  # late: it loads asyncio and anyio
+
+        self._backend.check_open()
+        names = None if flows is None else {self._catalog.named(name).name for name in arguments.names(flows)}
+        count, seconds = arguments.checked_count(concurrency, "concurrency"), to_seconds(grace, "grace")
+        worker = Worker(self._backend, self._catalog, names, count, until_idle, seconds)
+        with ExitStack() as stack:
+            if signals:
+                stack.enter_context(stopping_on_signals(worker.stop, worker.abandon, pass_on=pass_on))
+            self._workers.add(worker)
+            stack.callback(self._workers.discard, worker)
+            yield worker
+
+    # Sending
+
+    def signal(
+        self, id: str, topic: str, payload: Any = None, *, key: str | None = None, connection: Any = None
+    ) -> Delivery:
+        """Leaves a signal for the run, which is kept until a wait takes it. Raises `RunNotFound`.
+
+        A second one with the same `key` is a `DUPLICATE`. `connection` is as for `start`.
+        """
+        backend = self._backend
+        letter = (self._known_id(id), *self._letter(topic, payload, key), backend.given_time())
+        send = backend.store.signal
+        delivery = persistently(send, *letter) if connection is None else send(*letter, connection)
+        if delivery is None:
+            raise _not_found(id)
+        if connection is None:
+            backend.keeper.nudge(id)
+            backend.wake()
+        return delivery
+
+    async def signal_async(
+        self, id: str, topic: str, payload: Any = None, *, key: str | None = None
+    ) -> Delivery:
+        return await on_this_loop().call(partial(self.signal, id, topic, payload, key=key))
+
+    def broadcast(self, topic: str, payload: Any = None, *, key: str | None = None) -> int:
+        """Signals every run that is waiting on the topic now, and gives their number."""
+        backend = self._backend
+        count = persistently(
+            backend.store.broadcast, *self._letter(topic, payload, key), backend.given_time()
+        )
+        backend.wake()
+        return count
+
+    async def broadcast_async(self, topic: str, payload: Any = None, *, key: str | None = None) -> int:
+        return await on_this_loop().call(partial(self.broadcast, topic, payload, key=key))
+
+    def _letter(self, topic: str, payload: Any, key: str | None) -> tuple[str, bytes, str]:
+        topic = checked_topic(topic, "a signal's topic")
+        data = dumps(payload, f"the payload for {topic!r}", self._backend.limits)
+        return topic, data, os.urandom(16).hex() if key is None else arguments.checked_key(key)
+
+    # Reading
+
+    def get(self, id: str) -> FlowResult:
+        """The run as last saved. An instance of a class that is not imported reads as `Unloaded`."""
+        return result_of(self._load(id), self._backend.limits)
+
+    async def get_async(self, id: str) -> FlowResult:
+        return await on_this_loop().call(self.get, id)
+
+    def wait(self, id: str, timeout: Duration | None = None) -> FlowResult:
+        """Waits, driving nothing, until the run has ended or is held. Raises `TimeoutError`."""
+        return on_this_thread(self._wait, id, timeout)
+
+    async def wait_async(self, id: str, timeout: Duration | None = None) -> FlowResult:
+        return await self._wait(on_this_loop(), id, timeout)
+
+    async def _wait(self, errand: Errand, id: str, timeout: Duration | None) -> FlowResult:
+        give_up = None if timeout is None else monotonic() + to_seconds(timeout, "timeout")
+        for pause in starting.poll_pauses():
+            released = Latch()
+            with self._backend.watching(id, released.set):
+                run = await errand.call(self.info, id)
+                if run.state.is_final or (run.state is HELD and run.due_at is None):
+                    result = await errand.call(self.get, id)
+                    if result.state is run.state:
+                        return result
+                if give_up is not None and monotonic() >= give_up:
+                    break
+                await errand.wait(released, pause if give_up is None else min(pause, give_up - monotonic()))
+        raise TimeoutError(f"run {id!r} is still {run.state.name}")
+
+    def info(self, id: str) -> RunInfo:
+        """Where the run stands, without reading its saved state."""
+        summary = persistently(self._backend.store.summary, self._known_id(id))
+        if summary is None:
+            raise _not_found(id)
+        return info_of(summary)
+
+    def inspect(self, id: str) -> RunDetail:
+        """The run with the steps that it is in, its unread signals and its flow's shape."""
+        stored = self._load(id)
+        outline = persistently(self._backend.store.outline, stored.outline)
+        return detail_of(stored, self._backend.limits, None if outline is None else outline_from(outline))
+
+    def history(self, id: str) -> builtins.list[Attempt]:
+        """Every attempt that has ended, oldest first."""
+        found = persistently(self._backend.store.history, self._known_id(id))
+        if found is None:
+            raise _not_found(id)
+        return read_history(*found)
+
+    def list(
+        self,
+        *,
+        state: ExecuteState | str | Iterable[ExecuteState | str] | None = None,
+        flow: str | FlowService | None = None,
+        id_prefix: str | None = None,
+        before: int | RunInfo | None = None,
+        limit: int = 100,
+    ) -> builtins.list[RunInfo]:
+        """Runs, newest first. For the next page, give the last of this one as `before`."""
+        where: RunFilter = arguments.run_filter(state, flow, id_prefix, before, limit)
+        return [info_of(run) for run in persistently(self._backend.store.find, where)]
+
+    def counts(self, flow: str | None = None) -> dict[ExecuteState, int]:
+        """How many runs, of one flow or of all, are in each state that has any."""
+        counts: dict[ExecuteState, int] = {}
+        for (name, state), number in persistently(self._backend.store.counts).items():
+            if number and flow in (None, name):
+                counts[state] = counts.get(state, 0) + number
+        return counts
+
+    def stored_flows(self) -> builtins.list[str]:
+        """The names of the flows that have runs in the store."""
+        return sorted({name for (name, _), runs in persistently(self._backend.store.counts).items() if runs})
+
+    def check(self) -> builtins.list[Unresumable]:
+        """The unfinished runs that the registered code could not resume, and why. Changes nothing."""
+        return [*operating.unresumable(self._backend, self._catalog.flows)]
+
+    # Operating
+
+    def cancel(self, id: str) -> bool:
+        """Asks the run to stop. Its owner, or the next worker, undoes its steps. False if it had ended."""
+        backend = self._backend
+        state = persistently(backend.store.request_cancel, self._known_id(id), backend.given_time())
+        if state is None:
+            raise _not_found(id)
+        backend.keeper.nudge(id)
+        backend.wake()
+        return not state.is_final
+
+    async def cancel_async(self, id: str) -> bool:
+        return await on_this_loop().call(self.cancel, id)
+
+    def retry(
+        self, id: str, from_step: str | None = None, *, values: Mapping[str, Any] | None = None
+    ) -> None:
+        """Makes a failed or held run due. It redoes what was undone, and goes on from where it stopped.
+
+        `from_step` moves it to that step, pause or node; `values` gives locals to a workflow.
+        """
+        arguments.check_repair(from_step, values)
+        stored = self._load(id)
+        flow = self._catalog.flows.get(stored.summary.flow)
+        operating.retry(self._backend, stored, flow, from_step, values or {})
+
+    def prune(self, older_than: Duration | datetime) -> int:
+        """Deletes the runs that ended that long ago, and as old history of the others. Gives their number."""
+        backend = self._backend
+        backend.check_clock()
+        if isinstance(older_than, datetime):
+            before = to_timestamp(older_than, "older_than")
+        else:
+            before = backend.now() - to_seconds(older_than, "older_than") + 1e-6  # a fake clock stands still
+        return persistently(backend.store.prune, before)
+
+    def _known_id(self, id: str) -> str:
+        """An id that no run could have is simply not found."""
+        self._backend.check_open()
+        try:
+            return arguments.checked_id(id)
+        except DefinitionError as error:
+            raise RunNotFound(str(error)) from None
+
+    def _load(self, id: str) -> StoredRun:
+        stored = persistently(self._backend.store.load, self._known_id(id))
+        if stored is None:
+            raise _not_found(id)
+        return stored
+
+    def _flow_event(self, name: str) -> Event[Any]:
+        return self._backend.audience.event(name)
+
+
+def _not_found(id: str) -> RunNotFound:
+    return RunNotFound(f"there is no run with the id {id!r}")
