@@ -1,10 +1,13 @@
 """Short ways to write trees in tests."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
 
 from flowengine.trees import InvalidTree, TreeFlow, TreeOutcome
+
+SEEDS = range(int(os.environ.get("FLOWENGINE_TEST_SEEDS", 3)))  # set it for a longer search
 
 
 def tree(**nodes):

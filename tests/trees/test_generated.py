@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 import random
 from types import SimpleNamespace
 
@@ -10,10 +9,9 @@ import pytest
 
 from flowengine import ExecuteState
 from flowengine.trees import EvaluationError, InvalidTree, TreeError, TreeOutcome, validate
-from tests.trees.support import act, call, count, evaluate, goto, leaf, load, select, tree
+from tests.trees.support import SEEDS, act, call, count, evaluate, goto, leaf, load, select, tree
 
-# Set FLOWENGINE_TEST_SEEDS for a longer search.
-pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("FLOWENGINE_TEST_SEEDS", 3))))
+pytestmark = pytest.mark.parametrize("seed", SEEDS)
 
 DATA = {"n": 3, "x": 1.5, "s": "ab", "t": True, "z": None, "l": [1, "a"], "m": {"n": 0, "Big": {"n": 2}}}
 PATHS = [f"TreeInput.{path}" for path in (*DATA, "m.n", "m.Big.n", "m.Nope", "N", "z.n")]
