@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flowengine.core.clock import to_seconds, to_timestamp
-from flowengine.core.errors import DefinitionError
+from flowengine.core.errors import DefinitionError, RunNotFound
 from flowengine.core.service import FlowService
 from flowengine.core.state import ExecuteState
 from flowengine.core.waits import checked_topic
@@ -37,6 +37,14 @@ def checked_settings(store: object, lease: object, clock: Any, value_limits: obj
 
 def checked_id(id: object) -> str:
     return checked_topic(id, "a run's id")
+
+
+def findable_id(id: object) -> str:
+    """An id that no run could have is simply not found."""
+    try:
+        return checked_id(id)
+    except DefinitionError as error:
+        raise RunNotFound(str(error)) from None
 
 
 def checked_key(key: object) -> str:

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from flowengine.core.clock import Clock, Duration, to_seconds, to_timestamp
-from flowengine.core.errors import DefinitionError, RunNotFound
+from flowengine.core.errors import RunNotFound
 from flowengine.core.events import Event, FlowEvents
 from flowengine.core.result import FlowResult
 from flowengine.core.scope import Latch
@@ -22,7 +22,7 @@ from flowengine.durable.backend import Backend
 from flowengine.durable.catalog import Catalog, Runnable, outline_from
 from flowengine.durable.codec import DEFAULT_LIMITS, Limits, dumps
 from flowengine.durable.errand import Errand, on_this_loop, on_this_thread
-from flowengine.durable.history import Attempt, read_history
+from flowengine.durable.history import Attempt, moment, read_history
 from flowengine.durable.outages import persistently
 from flowengine.durable.reading import RunDetail, RunInfo, Unresumable, detail_of, info_of, result_of
 from flowengine.durable.shutdown import stopping_on_signals
@@ -304,12 +304,17 @@ class Engine(FlowEvents):
         outline = persistently(self._backend.store.outline, stored.outline)
         return detail_of(stored, self._backend.limits, None if outline is None else outline_from(outline))
 
-    def history(self, id: str) -> builtins.list[Attempt]:
-        """Every attempt that has ended, oldest first."""
-        found = persistently(self._backend.store.history, self._known_id(id))
-        if found is None:
+    def history(self, id: str, *, last: int | None = None) -> builtins.list[Attempt]:
+        """Every attempt that has ended, oldest first; or the `last` so many, without reading the others."""
+        count = None if last is None else arguments.checked_count(last, "last")
+        if (found := read_history(self._backend.store, self._known_id(id), count)) is None:
             raise _not_found(id)
-        return read_history(*found)
+        return found
+
+    def now(self) -> datetime:
+        """The time by which runs fall due: the database's, or that of the given clock."""
+        self._backend.check_clock()
+        return moment(self._backend.now())
 
     def list(
         self,
@@ -378,12 +383,8 @@ class Engine(FlowEvents):
         return persistently(backend.store.prune, before)
 
     def _known_id(self, id: str) -> str:
-        """An id that no run could have is simply not found."""
         self._backend.check_open()
-        try:
-            return arguments.checked_id(id)
-        except DefinitionError as error:
-            raise RunNotFound(str(error)) from None
+        return arguments.findable_id(id)
 
     def _load(self, id: str) -> StoredRun:
         stored = persistently(self._backend.store.load, self._known_id(id))

@@ -12,9 +12,12 @@ from flowengine.core.visit import Visit
 from flowengine.durable.codec import traceback_text
 from flowengine.durable.codec.wire import damaged, unseal
 from flowengine.durable.head import contents
+from flowengine.durable.outages import persistently
+from flowengine.durable.store import Store
 
 _LONGEST_ERROR = 2_000
 _LONGEST_TRACEBACK = 20_000
+_USUAL_PAGE = 16
 
 
 @attrs.frozen
@@ -65,8 +68,20 @@ def _shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\n...\n{text[-most // 2 :]}"
 
 
-def read_history(pages: Iterable[bytes], head: bytes) -> list[Attempt]:
-    """Oldest first. Raises `CannotResume` if any of it is damaged."""
+def read_history(store: Store, id: str, last: int | None) -> list[Attempt] | None:
+    """Oldest first; None if there is no such run. Raises `CannotResume` if what is read is damaged."""
+    pages = None if last is None else last // _USUAL_PAGE + 1
+    while (found := persistently(store.history, id, pages)) is not None:
+        attempts = _attempts(*found)
+        if last is None or pages is None:
+            return attempts
+        if len(attempts) >= last or len(found[0]) < pages:
+            return attempts[-last:]
+        pages *= 4  # a page may hold as little as one attempt
+    return None
+
+
+def _attempts(pages: Iterable[bytes], head: bytes) -> list[Attempt]:
     try:
         entries = [entry for page in pages for entry in unseal(page)[1:]] + contents(head).history
         return [

@@ -37,6 +37,8 @@ class RunInfo:
     reason: str | None
     number: int
     """Rises with each new run. Give it to `list(before=...)` for the next page."""
+    leased_until: datetime | None = None
+    """While it is running. Once this has passed its owner is gone, and no worker has taken over yet."""
 
 
 @attrs.frozen
@@ -92,9 +94,20 @@ class Unresumable:
 
 
 def info_of(run: RunSummary) -> RunInfo:
-    due_at = None if run.due_at is None or run.state is RUNNING else moment(run.due_at)
+    claimable = None if run.due_at is None else moment(run.due_at)
+    due_at, leased_until = (None, claimable) if run.state is RUNNING else (claimable, None)
     times = moment(run.created_at), moment(run.updated_at), due_at
-    return RunInfo(run.id, run.flow, run.state, *times, run.priority, run.waiting_for, run.reason, run.number)
+    return RunInfo(
+        run.id,
+        run.flow,
+        run.state,
+        *times,
+        run.priority,
+        run.waiting_for,
+        run.reason,
+        run.number,
+        leased_until,
+    )
 
 
 def result_of(stored: StoredRun, limits: Limits) -> FlowResult:

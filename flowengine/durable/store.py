@@ -249,8 +249,8 @@ class Store(ABC):
         """Reads where a run stands."""
 
     @abstractmethod
-    def history(self, id: str) -> tuple[list[bytes], bytes] | None:
-        """A run's history pages, oldest first, and its head as of the same moment."""
+    def history(self, id: str, last: int | None = None) -> tuple[list[bytes], bytes] | None:
+        """A run's history pages, or the `last` of them, oldest first; and its head as of the same moment."""
 
     @abstractmethod
     def find(self, where: RunFilter) -> list[RunSummary]:

@@ -194,11 +194,12 @@ class SqlStore(Store):
         found = self._query("summary", {"id": id})
         return records.summary_of(found[0]) if found else None
 
-    def history(self, id: str) -> tuple[list[bytes], bytes] | None:
+    def history(self, id: str, last: int | None = None) -> tuple[list[bytes], bytes] | None:
+        values = {"id": id, "limit": 2**62 if last is None else last}
         head, pages = self._read(
-            lambda transaction: [transaction.run(name, {"id": id}) for name in ("head", "history")]
+            lambda transaction: [transaction.run(name, values) for name in ("head", "history")]
         )
-        return ([page for (page,) in pages], head[0][0]) if head else None
+        return ([page for (page,) in reversed(pages)], head[0][0]) if head else None
 
     def find(self, where: RunFilter) -> list[RunSummary]:
         def passes(flow: str, state: ExecuteState) -> bool:

@@ -85,6 +85,13 @@ class RunContract:
         assert write(store, number, 3) is False
         assert store.history("a") == ([b"page"], b"v1")
 
+    def test_history_can_be_read_from_its_end(self, store: Store) -> None:
+        number = own(store, "a")
+        for version in (1, 2, 3):
+            write(store, number, version, history=b"%d" % version)
+        assert store.history("a", 2) == ([b"2", b"3"], b"v3")
+        assert store.history("a", 4) == store.history("a") == ([b"1", b"2", b"3"], b"v3")
+
     def test_a_replaced_owner_changes_nothing(self, store: Store) -> None:
         number = own(store, "a", rows={"key": b"1"})
         store.signal("a", "topic", b"", "key", T0)

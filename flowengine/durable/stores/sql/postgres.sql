@@ -283,7 +283,8 @@ FROM flowengine.runs WHERE number = ANY (:number::bigint[]);
 SELECT head FROM flowengine.runs WHERE id = :id;
 
 -- name: history
-SELECT page FROM flowengine.history WHERE run = (SELECT number FROM flowengine.runs WHERE id = :id) ORDER BY version;
+SELECT page FROM flowengine.history WHERE run = (SELECT number FROM flowengine.runs WHERE id = :id)
+ORDER BY version DESC LIMIT :limit;
 
 -- name: newest
 SELECT number, id FROM flowengine.runs WHERE number < :before ORDER BY number DESC LIMIT :limit;

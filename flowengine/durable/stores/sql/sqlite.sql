@@ -193,7 +193,7 @@ SELECT CAST(head AS BLOB) FROM flowengine.runs WHERE id = :id;
 
 -- name: history
 SELECT CAST(page AS BLOB) FROM flowengine.history
-WHERE run = (SELECT number FROM flowengine.runs WHERE id = :id) ORDER BY version;
+WHERE run = (SELECT number FROM flowengine.runs WHERE id = :id) ORDER BY version DESC LIMIT :limit;
 
 -- name: newest
 SELECT number, id FROM flowengine.runs WHERE number < :before ORDER BY number DESC LIMIT :limit;
