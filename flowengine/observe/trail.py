@@ -1,0 +1,75 @@
+"""Where a stored run has been and where it stands, in the terms of its diagram."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import attrs
+
+from flowengine.core.state import FAIL, HELD, RUNNING, ExecuteState
+from flowengine.durable import Attempt, RunDetail
+
+Path = tuple[str, ...]
+
+_MARKS = {
+    ExecuteState.COMPLETE: "complete",
+    ExecuteState.FAIL: "failed",
+    ExecuteState.CANCEL: "cancelled",
+    ExecuteState.JUMP: "skipped",
+}
+
+
+@attrs.frozen
+class Trail:
+    """The marks on a diagram."""
+
+    marks: dict[Path, str] = attrs.field(factory=dict)
+    """`complete`, `skipped`, `failed`, `cancelled`, `undone`, `running`, `waiting` or `held`, by path."""
+    moves: set[tuple[Path, str]] = attrs.field(factory=set)
+    """Each step, with the name of a sibling that came straight after it."""
+    items: dict[Path, Counter[str]] = attrs.field(factory=dict)
+    """How many items of each `ForEachStep` have each mark."""
+
+
+def trail_of(detail: RunDetail, history: Iterable[Attempt] = ()) -> Trail:
+    """From `engine.inspect(id)` and `engine.history(id)`."""
+    trail = Trail()
+    latest: dict[Path, str] = {}
+    items: dict[tuple[Path, int], str] = {}
+
+    def note(path: Path, index: int | None, mark: str) -> None:
+        if index is not None:
+            items[path[:-1], index] = mark
+        elif path:
+            trail.marks[path] = mark
+
+    def arrive(path: Path) -> None:
+        if path:
+            if path[:-1] in latest:
+                trail.moves.add(((*path[:-1], latest[path[:-1]]), path[-1]))
+            latest[path[:-1]] = path[-1]
+
+    for attempt in history:
+        if attempt.kind == "undo":
+            note(attempt.path, attempt.index, "failed" if attempt.state is FAIL else "undone")
+            continue
+        jumped = attempt.state is ExecuteState.JUMP and attempt.attempt > 0
+        note(attempt.path, attempt.index, "complete" if jumped else _MARKS.get(attempt.state, "running"))
+        if attempt.attempt <= 1 and attempt.index is None:
+            arrive(attempt.path)
+    state = detail.info.state
+    here = "running" if state is RUNNING else "held" if state is HELD else "waiting"
+    for place in detail.places:
+        if place.state is FAIL and place.retry_at is None:
+            note(place.path, place.index, "failed")
+        elif not state.is_final:
+            note(place.path, place.index, here)
+            if place.attempt <= 1 and place.index is None:
+                arrive(place.path)
+            if place.kind == "workflow" and place.position:  # the step yielded there may have another name
+                note((*place.path, place.position["pause"]), None, here)
+            elif place.kind == "any" and place.index is None:
+                for name, *_ in place.position or ():
+                    note((*place.path, name), None, here)
+    for (path, _), mark in items.items():
+        trail.items.setdefault(path, Counter())[mark] += 1
+    return trail
