@@ -256,6 +256,18 @@ def test_a_long_loop_does_not_grow_what_is_saved(host):
     assert (len(LOG), sizes[0]) == (100, sizes[1])
 
 
+def test_the_stored_form_which_later_releases_must_read(host):
+    result = host.start(tree(Root=act({"a": "Ask"}, goto("Root"))), {"n": 1}).result
+    assert result.position == {
+        "tree": "RootTree",
+        "node": "Root",
+        "turn": 0,
+        "last": None,
+        "status": "Running",
+    }
+    assert dict(host.signal("a", 5).result.kept) == {"input": {"n": 1}, "previous:a": ("Success", 0, 5, None)}
+
+
 class TestEdits:
     def test_other_nodes_and_selectors_may_change(self, host):
         host.start(approval())
