@@ -85,15 +85,16 @@ class NewRun(Request):
         if self.error is not None:
             raise self.error
 
-    def started(self) -> FlowResult:
+    def started(self, connection: Any = None) -> FlowResult:
         """What `start` gives. Blocks if the id was taken."""
         if self.number:
             return FlowResult(self.create.id, IDLE, self._loaded.run.context, flow=self.flow.name)
-        return result_of(self.existing(), self._backend.limits)
+        return result_of(self.existing(connection), self._backend.limits)
 
-    def existing(self) -> StoredRun:
+    def existing(self, connection: Any = None) -> StoredRun:
         """The run that has this id. Raises `RunConflict` unless it was started in just this way."""
-        id, stored = self.create.id, persistently(self._backend.store.load, self.create.id)
+        id, load = self.create.id, self._backend.store.load
+        stored = persistently(load, id) if connection is None else load(id, connection)
         if stored is None:
             raise RunConflict(f"run {id!r} was pruned while it was being started; start it again")
         if stored.summary.flow != self.flow.name:
@@ -146,7 +147,7 @@ def start_together(backend: Backend, news: list[NewRun], connection: Any) -> lis
     for new, receipt in zip(news, persistently(commit) if connection is None else commit(), strict=True):
         new.settle(receipt)
     backend.wake()
-    return [new.started() for new in news]
+    return [new.started(connection) for new in news]
 
 
 def poll_pauses() -> Iterator[float]:

@@ -241,8 +241,8 @@ class Store(ABC):
         """Makes the `HELD` runs of those flows due, except those with `max_crashes` or more."""
 
     @abstractmethod
-    def load(self, id: str) -> StoredRun | None:
-        """Reads a run without claiming it."""
+    def load(self, id: str, connection: Any = None) -> StoredRun | None:
+        """Reads a run without claiming it. With `connection`, as that transaction sees it."""
 
     @abstractmethod
     def summary(self, id: str) -> RunSummary | None:

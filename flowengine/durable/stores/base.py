@@ -125,12 +125,15 @@ class SqlStore(Store):
 
         return self._once(claim.token, attempt)
 
-    def _load(self, numbers: Collection[int], token: str | None = None) -> list[StoredRun]:
+    def _load(self, numbers: Collection[int], token: str | None, connection: Any = None) -> list[StoredRun]:
         def script(transaction: Transaction) -> list[Rows]:
             return [transaction.each(name, wanted) for name in ("runs", "rows", "letters")]
 
         wanted = [{"number": number, "token": token} for number in numbers]
-        return records.stored_runs(*self._read(script)) if wanted else []
+        return records.stored_runs(*self._see(script, connection)) if wanted else []
+
+    def _see(self, script: Callable[[Transaction], T], connection: Any) -> T:
+        return self._read(script) if connection is None else self._write(script, None, connection)
 
     def renew(self, owned: Mapping[int, str], lease: float, now: float | None) -> None:
         if owned:
@@ -186,8 +189,9 @@ class SqlStore(Store):
         if held := _by_number([number for (number,) in found]):
             self._write(script, now)
 
-    def load(self, id: str) -> StoredRun | None:
-        found = self._load([number for number, *_ in self._query("summary", {"id": id})])
+    def load(self, id: str, connection: Any = None) -> StoredRun | None:
+        named = self._see(lambda transaction: transaction.run("summary", {"id": id}), connection)
+        found = self._load([number for number, *_ in named], None, connection)
         return found[0] if found else None
 
     def summary(self, id: str) -> RunSummary | None:
