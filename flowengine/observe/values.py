@@ -17,6 +17,7 @@ from uuid import UUID
 
 import attrs
 
+from flowengine.core.errors import DefinitionError
 from flowengine.durable import Unloaded
 from flowengine.observe.text import block, counted, error_line, one_line
 
@@ -61,6 +62,39 @@ def pretty(value: Any, fold: Fold = USUAL) -> str:
     return block(json.dumps(jsonable(value, fold), ensure_ascii=False, indent=2))
 
 
+def from_json(text: str, what: str) -> Any:
+    """The value of JSON that a person typed. Raises `DefinitionError`, naming `what`, rather than guess."""
+    try:
+        return json.loads(
+            text.removeprefix("\ufeff"),
+            object_pairs_hook=_unique,
+            parse_float=_finite,
+            parse_constant=_finite,
+        )
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg} (line {error.lineno}, column {error.colno}). Text goes in double quotes"
+    except RecursionError:
+        problem = "it is nested too deeply"
+    except ValueError as error:
+        problem = one_line(str(error), 120)
+    raise DefinitionError(f"{what} is not valid JSON: {problem}")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r:.80} is given twice")
+        found[key] = value
+    return found
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.40} is not a finite number")
+    return number
+
+
 def own_locals(kept: Mapping[str, Any]) -> dict[str, Any]:
     """A paused workflow's locals, from its `Place.kept`, without the compiler's temporaries."""
     return {name: value for name, value in kept.items() if not name.startswith("<")}
@@ -89,7 +123,7 @@ class _Flattener:
             return {TYPE_KEY: type(value).__name__, "hex": self._text(value.hex())}
         if isinstance(value, BaseException):
             return self._text(error_line(value))
-        name, parts = _parts(value)
+        name, parts = parts_of(value)
         return self._text(_as_text(value)) if parts is None else self._container(value, name, parts)
 
     def _text(self, text: str) -> str:
@@ -128,7 +162,7 @@ class _Flattener:
         return text
 
 
-def _parts(value: Any) -> tuple[str | None, Collection[Any] | None]:
+def parts_of(value: Any) -> tuple[str | None, Collection[Any] | None]:
     """An instance's class name and fields, a collection's items, or neither."""
     kind = type(value)
     if isinstance(value, Unloaded):
