@@ -75,12 +75,14 @@ async def share_loop(scope: Scope) -> None:
         await scope.runtime.breathe(scope)
 
 
-async def call_for_frame(frame: "Frame", fn: Callable[..., Any], args: tuple[Any, ...], inline: bool) -> Any:
+async def call_for_frame(
+    frame: "Frame", fn: Callable[..., Any], args: tuple[Any, ...], inline: bool, unseen: bool
+) -> Any:
     """See `Frame.call`."""
     scope = frame._scope
     journal = scope.run.journal
     await share_loop(scope)
-    if journal is not None and journal.staged:
+    if journal is not None and journal.staged and not unseen:
         await journal.flush(frame)
     CURRENT.set(frame)
     blocks = not inline and (scope.on_loop or scope.deadline is not None) and not _is_async(fn)

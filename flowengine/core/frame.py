@@ -157,12 +157,15 @@ class Frame(Visit):
         await announce_end(visit, step)
         await calling.share_loop(self._scope)
 
-    async def call(self, fn: Callable[..., Any], *args: Any, inline: bool = False) -> Any:
+    async def call(
+        self, fn: Callable[..., Any], *args: Any, inline: bool = False, unseen: bool = False
+    ) -> Any:
         """Calls user code, sync or async, where a step's would run. `inline` says that it does not block.
 
-        The call is made even if the frame is already cancelled, so that clean-up code can run.
+        The call is made even if the frame is already cancelled, so that clean-up code can run. What has been
+        saved is put on disk first, unless `unseen` says that the code is brief and has no outside effect.
         """
-        return await calling.call_for_frame(self, fn, args, inline or self._spec.options.inline)
+        return await calling.call_for_frame(self, fn, args, inline or self._spec.options.inline, unseen)
 
     async def wait(self, topics: Collection[str] = (), until: datetime | None = None) -> Letter | None:
         """Waits for the earliest signal on one of the topics, and consumes it; None if `until` came first.

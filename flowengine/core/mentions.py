@@ -104,6 +104,12 @@ class Mentions:
                 found[f"{owner}.{name}"] = value
         return found
 
+    def global_name(self, function: object) -> str | None:
+        """A quick look for a plain function under its own name."""
+        if type(function) is FunctionType and self._globals.get(name := function.__name__) is function:
+            return name if name in self._words.roots and name not in self._cells else None
+        return None
+
     def members(self) -> dict[str, Any]:
         """The functions and steps inside mentioned containers. Never named by position, which an edit moves."""
         found: dict[str, Any] = {}

@@ -330,6 +330,9 @@ class FlowService(Composite, FlowEvents):
             refuse_cycle(self, steps.unchecked)
             steps.unchecked = []
 
+    def _flow_replace(self, known: "FlowService") -> None:
+        """Raises if this flow must not take over the stored runs of another with its name and shape."""
+
     def _flow_follow(self, run: Run, is_own: bool = False) -> FlowRun:
         """Makes this the run that `state` shows."""
         handle, own = FlowRun(run), self.__dict__

@@ -17,10 +17,11 @@ import attrs
 
 from flowengine.core import blocks, service, steps, waits
 from flowengine.core.errors import CannotResume, DefinitionError, UnsavableValue
+from flowengine.core.lazy import lazy
 from flowengine.core.mentions import Mentions
 from flowengine.core.options import NO_OPTIONS
 from flowengine.core.registry import register_type
-from flowengine.core.rewriting import ATOMS, OTHER, VALUE, Rewriter, sort_of
+from flowengine.core.rewriting import ATOMS, OTHER, VALUE, Rewriter, all_atoms, sort_of
 from flowengine.core.step import FlowStepBase
 from flowengine.core.step_list import StepList
 
@@ -103,10 +104,7 @@ def record_step(step: FlowStepBase, mentions: Mentions) -> Any:
 
 def restore_step(record: Any, mentions: Mentions) -> FlowStepBase:
     """The step of a record, loaded or not. Raises `CannotResume`."""
-    step = Unpacker(mentions).unpack(record)
-    if not isinstance(step, FlowStepBase):
-        raise CannotResume(f"a saved step of {mentions.label}() is now {step!r:.80}; restore its definition")
-    return step
+    return Unpacker(mentions).unpack_step(record)
 
 
 def _state(step: FlowStepBase) -> dict[str, Any]:
@@ -129,14 +127,28 @@ class Packer(Rewriter):
     def __init__(self, mentions: Mentions) -> None:
         super().__init__()
         self._mentions = mentions
-        self._values = mentions.values()
-        # The first name wins, so that `send` is preferred to `(self).send`.
-        self._names = dict(zip(map(id, reversed(self._values.values())), reversed(self._values), strict=True))
         self._copies: list[Any] = []
         self._lent: set[int] = set()
 
+    @lazy
+    def _values(self) -> dict[str, Any]:
+        return self._mentions.values()
+
+    @lazy
+    def _names(self) -> dict[int, str]:
+        """The first name wins, so that `send` is preferred to `(self).send`."""
+        return dict(zip(map(id, reversed(self._values.values())), reversed(self._values), strict=True))
+
     def pack_step(self, step: FlowStepBase) -> Any:
-        """`pack` for the step that is about to run. Call it first: later values are checked against it."""
+        """`pack` for the step that is about to run. Call it first: later values are checked against it.
+
+        The commonest step, a plain `Call` on atoms, becomes `(name, function's name, *args)`, which is far
+        quicker to save.
+        """
+        if type(step) is steps.Call and step._flow_options is NO_OPTIONS and not step.kwargs:
+            name = self._mentions.global_name(step.fn)
+            if name is not None and all_atoms(map(type, step.args)):
+                return (step.step_name, name, *step.args)
         record = self.pack(step)
         for original in self._copies:
             del self.seen[id(original)]
@@ -281,6 +293,18 @@ class Unpacker(Rewriter):
             return self.rewrite(value)
         except RecursionError:
             return value
+
+    def unpack_step(self, record: Any) -> FlowStepBase:
+        """What `Packer.pack_step` was given. Raises `CannotResume`."""
+        if type(record) is tuple:
+            state = {"step_name": record[0], "fn": Named(record[1]), "args": record[2:], "kwargs": {}}
+            record = StepRecord(_KIND_NAMES[steps.Call], state)
+        step = self.unpack(record)
+        if not isinstance(step, FlowStepBase):
+            raise CannotResume(
+                f"a saved step of {self._mentions.label}() is now {step!r:.80}; restore its definition"
+            )
+        return step
 
     def swap(self, value: Any, sort: int) -> Any:
         cls = type(value)

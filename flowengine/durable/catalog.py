@@ -39,8 +39,10 @@ class Catalog:
         flow = _flow_of(source)
         known = self.flows.get(flow.name)
         if known is not flow:
-            if known is not None and shape_of(known).digest != shape_of(flow).digest:
-                raise _two_named(flow)
+            if known is not None:
+                if shape_of(known).digest != shape_of(flow).digest:
+                    raise _two_named(flow)
+                flow._flow_replace(known)
             self.flows[flow.name] = flow
         return flow
 

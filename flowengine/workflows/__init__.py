@@ -4,5 +4,6 @@ from flowengine.workflows.definition import Workflow, workflow
 from flowengine.workflows.errors import WorkflowStopped
 from flowengine.workflows.flow import WorkflowFlow
 from flowengine.workflows.markers import named, pause
+from flowengine.workflows.place import Paused
 
-__all__ = ["Workflow", "WorkflowFlow", "WorkflowStopped", "named", "pause", "workflow"]
+__all__ = ["Paused", "Workflow", "WorkflowFlow", "WorkflowStopped", "named", "pause", "workflow"]

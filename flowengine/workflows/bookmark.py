@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.frame import Frame
+from flowengine.workflows.place import PLACE, Place
 from flowengine.workflows.program import Activation, Site
 from flowengine.workflows.support import AFRESH
 
 if TYPE_CHECKING:
     from flowengine.workflows.definition import Workflow
 
-# Kept names in angle brackets are ours; the others are the user's locals.
 LEAVING, SETBACK, _CALL = "<leaving>", "<setback>", "<call>"
 
 
@@ -30,7 +30,12 @@ class Bookmark:
     def key(self) -> Any:
         """That of the step at this pause. One that is under way keeps its key when the pause is renamed."""
         last = self.frame.last
-        return self.frame.position["pause"] if last is None else last.key
+        return self.frame.position if last is None else last.key
+
+    @property
+    def turn(self) -> int:
+        """See `Place.turn`."""
+        return self.frame.kept[PLACE][0]  # type: ignore[no-any-return]
 
     def open(self, parameters: dict[str, Any] | None) -> Activation:
         """A new call with these parameters, or else the one on the frame."""
@@ -53,25 +58,18 @@ class Bookmark:
 
     def _move(self, site: Site, thrown: BaseException | None) -> None:
         frame = self.frame
-        before = frame.position
         if not site.is_handling:
             if SETBACK in frame.kept:
                 frame.discard(SETBACK)
         elif thrown is not None and thrown is not AFRESH:
-            was_handling = not {"except", "finally"}.isdisjoint(before["within"])
+            was_handling = not {"except", "finally"}.isdisjoint(Place.of(frame).within)
             if not (was_handling and SETBACK in frame.kept):
                 kept = {name: value for name, value in frame.kept.items() if name != SETBACK}
-                frame.keep(SETBACK, (thrown, before, kept))
+                frame.keep(SETBACK, (thrown, frame.position, kept))
         if self.leaving is not None:
             frame.keep(LEAVING, self.leaving)
-        code = self.program.code
-        frame.position = {
-            "pause": site.name,
-            "turn": 0 if before is None else before.get("last_turn", before["turn"]) + 1,
-            "file": code.co_filename,
-            "line": site.line,
-            "within": site.within,
-        }
+        turn = 0 if frame.position is None else frame.kept[PLACE][1] + 1
+        Place(site.name, turn, turn, site.line, site.within).put_on(frame)
         frame.last = None
 
     def rewind(self, error: BaseException | None) -> None:
@@ -82,8 +80,9 @@ class Bookmark:
         frame = self.frame
         thrown, position, kept = frame.kept.get(SETBACK, (None, None, None))
         if thrown is not None and error is not None and (error is thrown or error.__cause__ is thrown):
-            now = frame.position
-            self._put_back(position | {"last_turn": now.get("last_turn", now["turn"])}, kept)
+            last_turn = Place.of(frame).last_turn
+            self._put_back(position, kept)
+            Place.of(frame)._replace(last_turn=last_turn).put_on(frame)
             frame.last = None
         elif LEAVING in frame.kept:
             frame.discard(LEAVING)

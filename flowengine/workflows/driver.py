@@ -38,7 +38,7 @@ class Driver:
                 outcome: Outcome | None = frame.last
                 if outcome is None or not outcome.ended:
                     run = frame.run if bookmark.leaving is None else frame.run_shielded
-                    outcome = await run(call.step, bookmark.key, frame.position["turn"], bookmark.memo)
+                    outcome = await run(call.step, bookmark.key, bookmark.turn, bookmark.memo)
                 if outcome.detours:
                     await self._advance(None, self._exception_for(outcome))
                 else:
@@ -82,7 +82,9 @@ class Driver:
         frame, bookmark, call = self._frame, self._bookmark, self._call
         first_thrown, passed = thrown, set()
         while True:
-            await frame.call(call.advance_async if self._is_async else call.advance, sent, thrown)
+            advance = call.advance_async if self._is_async else call.advance
+            is_quiet = thrown is None and call.site is not None and call.site.is_quiet
+            await frame.call(advance, sent, thrown, unseen=is_quiet)
             if call.returned:
                 if call.stopped_by is not None:
                     self._stop()

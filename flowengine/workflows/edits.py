@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from flowengine.core.errors import CannotResume, DefinitionError
+from flowengine.core.errors import CannotResume
 from flowengine.core.frame import Frame
 from flowengine.workflows.loops import loop_over
+from flowengine.workflows.place import PLACE, Place
 from flowengine.workflows.program import Site
 from flowengine.workflows.saving import STEP, SavedBookmark
 
@@ -62,35 +63,29 @@ def _as_kept(values: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
 
 def _move(bookmark: SavedBookmark, target: Site) -> None:
     frame, program = bookmark.frame, bookmark.program
-    position, last = frame.position, frame.last
-    is_rename = program.site_named(position["pause"]) in (None, target)
-    can_make_step = not bookmark.missing(target.makes_step_from)
-    missing = bookmark.missing(target.live if is_rename else target.makes_step_from.union(target.live))
-    if missing:
-        names = dict.fromkeys(
-            name.strip("<>").removesuffix(": index") if name.startswith("<for ") else name for name in missing
-        )
-        raise DefinitionError(
-            f"to go on from {target.name!r}, workflow {bookmark.definition.name!r} needs values for "
-            f"{', '.join(map(repr, names))}; add values={{...}}"
-        )
-    frame.position = position | {"pause": target.name, "line": target.line, "within": target.within}
-    was_gone = position["pause"] != target.name
-    if is_rename and (
-        not can_make_step or (was_gone and last is not None and last.ended and not last.failed)
-    ):
-        return  # The saved step goes on, or its result stands.
+    place, last = Place.of(frame), frame.last
+    is_same_pause = program.site_named(place.pause) in (None, target)
+    is_renamed = is_same_pause and place.pause != target.name
+    # A move to the very place that the run is at can only be a request to make its step anew.
+    may_keep_step = is_renamed or (is_same_pause and place.within != target.within)
+    _need(bookmark, target, target.live if may_keep_step else target.makes_step_from.union(target.live))
+    place._replace(pause=target.name, line=target.line, within=target.within).put_on(frame)
+    has_result = last is not None and last.ended and not last.failed
+    if (is_renamed and has_result) or bookmark.missing(target.makes_step_from):
+        return  # Its result stands, or the saved step goes on.
     frame.discard(STEP)
     # What will simply be run again needs no redo.
     frame.restart([site.name for site in program.sites[target.number - 1 :] if not site.within])
-    if is_rename and was_gone and _is_paused_workflow(last):
-        frame.last = last
+    if is_renamed and isinstance(last, Frame) and not last.ended and PLACE in last.kept:
+        frame.last = last  # A nested workflow keeps its progress.
 
 
-def _is_paused_workflow(child: object) -> bool:
-    return (
-        isinstance(child, Frame)
-        and not child.ended
-        and isinstance(child.position, dict)
-        and "pause" in child.position
-    )
+def _need(bookmark: SavedBookmark, target: Site, needed: frozenset[str] | tuple[str, ...]) -> None:
+    if missing := bookmark.missing(needed):
+        names = dict.fromkeys(
+            name.strip("<>").removesuffix(": index") if name.startswith("<for ") else name for name in missing
+        )
+        raise CannotResume(
+            f"to go on from {target.name!r}, workflow {bookmark.definition.name!r} needs values for "
+            f"{', '.join(map(repr, names))}; add values={{...}}"
+        )

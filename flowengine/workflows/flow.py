@@ -108,6 +108,14 @@ class WorkflowFlow(FlowService, Generic[R]):
             edges=tuple(Edge(site.name, following) for site in sites for following in site.next),
         )
 
+    def _flow_replace(self, known: FlowService) -> None:
+        services = known._services() if isinstance(known, WorkflowFlow) else {}
+        if any(services.get(name) is not value for name, value in self._services().items()):
+            raise DefinitionError(
+                f"this Engine already runs workflow {self.name!r} on another object, and a `self` that is not data "
+                "is not saved. Make its class a dataclass, or name each object's flow: with_options(name=...)"
+            )
+
     def _flow_describe(self, name: str, options: Options) -> Spec:
         # The decorator's options are never saved, since every process has them.
         declared = self._definition().options

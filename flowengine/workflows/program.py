@@ -22,6 +22,7 @@ class Site:
     makes_step_from: frozenset[str]
     next: tuple[str, ...]  # The pauses that may follow.
     helpers: frozenset[str]  # Imports and `def`s that have certainly run by here.
+    is_quiet: bool  # Whether the code up to the next pause only computes.
     span: tuple[int, int]  # The statements that may run just before or after: its outermost loop, if any.
     reads: tuple[frozenset[str], ...]  # The names that each statement of the function reads.
     _read_until: dict[int, frozenset[str]] = attrs.field(factory=dict, init=False)

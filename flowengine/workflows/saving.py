@@ -11,13 +11,14 @@ from flowengine.core.step import FlowStepBase
 from flowengine.core.step_records import Packer, Unpacker
 from flowengine.workflows.bookmark import LEAVING, SETBACK, Bookmark
 from flowengine.workflows.loops import Items, is_savable
+from flowengine.workflows.place import FILE, PLACE, Place
 from flowengine.workflows.program import Activation, Site
 
 if TYPE_CHECKING:
     from flowengine.workflows.definition import Workflow
 
-STEP, _LATEST = "<step>", "<latest items>"
-_NOT_LOCALS = (STEP, _LATEST, LEAVING, SETBACK)
+STEP, _LATEST, _UNBOUND = "<step>", "<latest items>", "<unbound>"
+_NOT_LOCALS = (STEP, _LATEST, _UNBOUND, PLACE, FILE, LEAVING, SETBACK)
 _UNSET: Any = object()
 
 
@@ -64,13 +65,13 @@ class SavedBookmark(Bookmark):
 
     def missing(self, needed: frozenset[str] | tuple[str, ...]) -> list[str]:
         """Those of the locals that the saved run has no word on."""
-        known = {*self.frame.kept, *self.frame.position.get("unset", ()), *self.definition.assume}
+        known = {*self.frame.kept, *self.frame.kept.get(_UNBOUND, ()), *self.definition.assume}
         return sorted(set(needed) - known - self.program.helpers)
 
     def site(self) -> Site:
         """The saved pause in today's code. Raises `CannotResume` unless the run can go on from it."""
-        position, name = self.frame.position, self.definition.name
-        pause = position["pause"]
+        place, name = Place.of(self.frame), self.definition.name
+        pause = place.pause
         site = self.program.site_named(pause) or self.program.site_named(self.definition.renamed.get(pause))
         if site is None:
             names = ", ".join(repr(site.name) for site in self.program.sites)
@@ -78,8 +79,8 @@ class SavedBookmark(Bookmark):
                 f"workflow {name!r} is paused at {pause!r}, which is gone (it has {names}); restore it, declare "
                 f"@workflow(renamed={{{pause!r}: ...}}), or move the run with retry(id, from_step=...)"
             )
-        if site.within != position["within"]:
-            was, now = (" > ".join(within) or "no loop" for within in (position["within"], site.within))
+        if site.within != place.within:
+            was, now = (" > ".join(within) or "no loop" for within in (place.within, site.within))
             raise CannotResume(
                 f"workflow {name!r} is paused at {pause!r}, which was in `{was}` and is now in `{now}`; restore "
                 f"that, or move the run with retry(id, from_step={site.name!r}, values={{...}})"
@@ -98,19 +99,14 @@ class SavedBookmark(Bookmark):
             return None
         if self._mentions.helpers is None:
             self._mentions.helpers = Activation(self.program, {})
-        step = (unpacker or Unpacker(self._mentions)).unpack(self.frame.kept[STEP])
-        if not isinstance(step, FlowStepBase):
-            raise CannotResume(
-                f"the step at {self.frame.position['pause']!r} is now {step!r:.80}; restore it"
-            )
-        return step
+        return (unpacker or Unpacker(self._mentions)).unpack_step(self.frame.kept[STEP])
 
     def load(self) -> Activation:
         """The saved call. Changes nothing on the frame."""
-        site, position = self.site(), self.frame.position
+        site = self.site()
         call = self._mentions.helpers = Activation(self.program, {}, site)
         needed = site.makes_step_from.union(site.live) if self.is_repaired else frozenset(site.live)
-        unset = position.get("unset", ())
+        unset = self.frame.kept.get(_UNBOUND, ())
         call.run_helpers(site.helpers | (needed & self.program.helpers).difference(unset))
         unpacker = Unpacker(self._mentions)
         kept = self.locals()
@@ -153,10 +149,10 @@ class SavedBookmark(Bookmark):
         position, last, kept = frame.position, frame.last, dict(frame.kept)
         self._move(site, thrown)
         if last is not None and self.is_repaired and site is self._site:
-            frame.position["turn"], frame.last = (
-                position["turn"],
-                last,
-            )  # A nested workflow keeps its progress.
+            frame.keep(PLACE, kept[PLACE])  # A nested workflow keeps its progress.
+            frame.last = last
+        if kept.get(FILE) != self.program.code.co_filename:
+            frame.keep(FILE, self.program.code.co_filename)
         try:
             await self._save_at(site)
         except UnsavableValue as error:
@@ -189,8 +185,9 @@ class SavedBookmark(Bookmark):
         given: list[Any] = []
         name = STEP
         try:
-            self.memo = packer.pack_step(self.call.step)
-            frame.keep(STEP, self.memo)
+            record = packer.pack_step(self.call.step)
+            frame.keep(STEP, record)
+            self.memo = None if type(record) is tuple else record  # A flat one has no objects and no undo.
             for name in (*site.live, *self._spares):
                 if name not in values or name in saved or name in helpers:
                     continue
@@ -222,4 +219,6 @@ class SavedBookmark(Bookmark):
             frame.discard(name)
         self._saved = saved
         if unset := [name for name in site.live if name not in values]:
-            frame.position["unset"] = tuple(unset)
+            frame.keep(_UNBOUND, tuple(unset))
+        elif _UNBOUND in kept:
+            frame.discard(_UNBOUND)

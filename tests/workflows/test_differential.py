@@ -10,6 +10,7 @@ import pytest
 
 import flowengine
 from flowengine import workflow
+from flowengine.testing import execute_with_crashes
 from tests.workflows import probes
 from tests.workflows.programs import Writer
 from tests.workflows.support import Handed, drive, load_module, run_to_end
@@ -36,6 +37,9 @@ def test_a_workflow_leaves_the_same_trace_as_a_native_generator(first, engine, c
     def reloaded(flow, id):
         return run_to_end(engine, clock, flow, id).raise_for_state().result
 
+    def crashing(flow):
+        return execute_with_crashes(flow, repeat_steps=False).raise_for_state().result
+
     caplog.set_level(logging.CRITICAL)
     for seed in range(first, min(first + BATCH, PROGRAMS)):
         text = Writer(seed, use_await=seed % 4 == 3).module()
@@ -47,3 +51,5 @@ def test_a_workflow_leaves_the_same_trace_as_a_native_generator(first, engine, c
         module.main = workflow(name=f"main-{seed}")(module.main)
         assert observe(module, in_memory) == expected, f"seed {seed} in memory:\n{text}"
         assert observe(module, reloaded, str(seed)) == expected, f"seed {seed} reloaded:\n{text}"
+        if seed % 10 == 0:  # Also reloaded between a step's end and the code after it.
+            assert observe(module, crashing) == expected, f"seed {seed} crashing:\n{text}"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from flowengine import DefinitionError, Engine, ExecuteState, FlowError
+from flowengine import Engine, ExecuteState, RunConflict
 
 BEFORE = """
 def fee(item):
@@ -121,7 +121,7 @@ def test_retry_gives_a_held_run_a_value(edit):
 def test_retry_moves_a_run_into_a_new_loop(edit):
     engine = edit(("for item in items", "for item, _ in zip(items, items)"))
     assert pay(engine).state is ExecuteState.HELD
-    with pytest.raises(DefinitionError, match="needs values for 'for item, _'"):
+    with pytest.raises(RunConflict, match="needs values for 'for item, _'"):
         engine.retry("run", from_step="pay")
     engine.signal("run", "pay-c", 100)
     assert retry(engine, from_step="pay", values={"for item, _": [("c", 0)]}) == 133
@@ -131,7 +131,7 @@ def test_retry_moves_a_run_into_a_new_loop(edit):
 def test_a_repair_that_fits_nothing_changes_nothing(request_, edit):
     engine = edit(RENAME)
     pay(engine)
-    with pytest.raises(FlowError, match="typo"):
+    with pytest.raises(RunConflict, match="typo"):
         engine.retry("run", **request_)
     assert engine.get("run").state is ExecuteState.HELD
     assert pay(edit()).result == 32
@@ -188,7 +188,10 @@ def test_a_run_that_failed_in_its_code_is_retried_with_the_fix(edit):
 
 def test_a_run_that_failed_in_a_step_is_retried_with_the_fixed_arguments(edit):
     assert pay(edit(("fee, item", "fee, item, 'extra'"))).state is ExecuteState.FAIL
-    assert retry(edit(), from_step="fee") == 32
+    engine = edit()
+    with pytest.raises(RunConflict, match="needs values for 'item'"):
+        engine.retry("run", from_step="fee")
+    assert retry(engine, from_step="fee", values={"item": "b"}) == 32
 
 
 def test_an_edited_operand_left_of_a_pause_holds_the_run(edit):

@@ -13,6 +13,7 @@ import pytest
 
 from flowengine import (
     Call,
+    DefinitionError,
     Engine,
     ExecuteState,
     Signal,
@@ -24,6 +25,8 @@ from flowengine import (
     pause,
     workflow,
 )
+from flowengine.testing import execute_with_crashes
+from flowengine.workflows import Paused
 from tests.workflows.probes import Echo, note
 
 
@@ -178,6 +181,40 @@ def test_what_belongs_to_a_service_or_an_import_is_not_copied(durably, trace):
     assert (journal.lines, trace) == (["first"], ["second"])
 
 
+def test_one_service_never_takes_over_the_runs_of_another(engine, clock):
+    first, second = Journal(), Journal()
+    engine.execute(first.write())
+    with pytest.raises(DefinitionError, match=r"another object.*dataclass"):
+        engine.execute(second.write())
+    engine.execute(second.write().with_options(name="second"))
+    clock.advance(days=1)
+    engine.work(until_idle=True)
+    assert first.lines == second.lines == ["first"]
+
+
+def test_a_paused_run_can_be_read_without_its_code(engine, sqlite_url):
+    engine.execute(approve("plan"), id="run")
+    with Engine(sqlite_url) as reader:
+        workflow_place, wait = reader.inspect("run").places
+    line = approve.__wrapped__.__code__.co_firstlineno + 5
+    assert Paused.of(workflow_place) == Paused("review", __file__, line, {"doc": "plan", "attempt": 1})
+    assert Paused.of(wait) is None
+
+
+def test_a_crash_at_any_checkpoint_leaves_the_result_the_same():
+    @workflow
+    def job(rows):
+        sizes = []
+        for row in rows:
+            yield Call("grow", grow, row)
+            sizes.append((yield Call("size", len, row)))
+            row.append("seen")
+        return rows, sizes, (yield count_to(3))
+
+    result = execute_with_crashes(job([[], [0]]), signals={"go": None})
+    assert result.raise_for_state().result == ([[0, "seen"], [0, 1, "seen"]], [1, 2], 1)
+
+
 @workflow
 def count_to(limit):
     total = 0
@@ -204,15 +241,18 @@ from flowengine import Call, Engine, workflow
 
 def work(n):
     print(n, flush=True)
-    if str(n) == sys.argv[2]:
+    return crash_if(f"step {n}") or n
+
+def crash_if(place):
+    if place == sys.argv[2]:
         os._exit(9)
-    return n
 
 @workflow
 def job():
     done = []
     for n in range(4):
         done.append((yield Call("work", work, n)))
+        crash_if(f"after {n}")
     return done
 
 with Engine(sys.argv[1], lease=1) as engine:
@@ -225,5 +265,22 @@ def test_after_a_crash_only_the_step_in_flight_runs_again(store_url, tmp_path):
         return subprocess.run([sys.executable, path, store_url, crash_at], capture_output=True, text=True)
 
     (path := tmp_path / "app.py").write_text(CRASHING)
-    assert launch("2").stdout.splitlines() == ["0", "1", "2"]
-    assert launch("never").stdout.splitlines() == ["2", "3", "[0, 1, 2, 3]"]
+    assert launch("step 1").stdout.splitlines() == ["0", "1"]
+    assert launch("after 2").stdout.splitlines() == ["1", "2"]
+    assert launch("never").stdout.splitlines() == ["3", "[0, 1, 2, 3]"]
+
+
+@pytest.mark.parametrize(
+    ("code", "is_quiet"),
+    [
+        ("n = len(str(n)) + 1", True),
+        ("yield Sleep('nap', n)\n    print(n)", True),
+        ("print(n)", False),
+        ("if n:\n        n.send()", False),
+        ("n['key'] = 1", False),
+        ("yield Call('next', abs, note('n', n))", False),
+    ],
+)
+def test_a_step_is_committed_before_any_code_that_could_be_seen(code, is_quiet, deploy):
+    app = deploy(f"@workflow\ndef job():\n    n = yield Call('first', abs, 1)\n    {code}")
+    assert app.job.program.sites[0].is_quiet is is_quiet

@@ -1,6 +1,7 @@
 """Rewrites a function that pauses into one that can be entered again at any of its pauses.
 
 The passes, in order: `source`, `pauses`, `refusals`, `lower`, `liveness`, `steer`, `emit`.
+`helpers` and `effects` answer questions for `liveness`; `scopes` and `syntax` serve them all.
 """
 
 from flowengine.workflows.compiler.emit import emit

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from flowengine.workflows.compiler.effects import is_quiet
 from flowengine.workflows.compiler.helpers import Helpers
 from flowengine.workflows.compiler.scopes import Names
 from flowengine.workflows.compiler.source import Source
@@ -21,6 +22,8 @@ from flowengine.workflows.program import Site
 
 Live = frozenset[str]
 _NOTHING: Live = frozenset()
+_EFFECT = "<effect>"
+"""A made-up variable that every pause assigns, and that all code reads unless it is quiet."""
 
 
 class _Exits(NamedTuple):
@@ -36,7 +39,7 @@ def find_sites(source: Source, body: list[ast.stmt], helpers: Helpers) -> tuple[
     """Describe every pause, in order of number."""
     layout = _Layout(body)
     reads = tuple(frozenset(map(source.mangle, read | source.names.captured)) for read in layout.reads)
-    flow = _Flow({name: Names(binders).captured for name, binders in helpers.items()}, layout.within)
+    flow = _Flow(source, helpers, layout.within)
     flow.solve(body)
     always = flow.with_captures(_passed_around(source, body, helpers))
     sites = []
@@ -57,6 +60,7 @@ def find_sites(source: Source, body: list[ast.stmt], helpers: Helpers) -> tuple[
                 makes_step_from=frozenset(map(source.mangle, for_step)),
                 next=tuple(other.name for other in layout.within if _mark(other) in flow.at[pause]),
                 helpers=frozenset(map(source.mangle, at_top)),
+                is_quiet=_EFFECT not in flow.at[pause],
                 span=(first, last),
                 reads=reads,
             )
@@ -126,12 +130,13 @@ def _mark(pause: Pause) -> str:
 
 
 class _Flow:
-    def __init__(self, captures: dict[str, set[str]], pauses: Iterable[Pause]) -> None:
-        self.marks = frozenset(map(_mark, pauses))
+    def __init__(self, source: Source, helpers: Helpers, pauses: Iterable[Pause]) -> None:
+        self._source = source
+        self.marks = frozenset([_EFFECT, *map(_mark, pauses)])
         self.at: dict[Pause, Live] = {}
-        self._captures = captures
+        self._captures = {name: Names(binders).captured for name, binders in helpers.items()}
         self._heads: dict[ast.stmt, Live] = {}
-        self._effects: dict[ast.AST, tuple[Live, Live]] = {}
+        self._uses: dict[ast.AST, tuple[Live, Live]] = {}
 
     def solve(self, body: list[ast.stmt]) -> None:
         """Walk the body until the sets at the heads of its loops stop growing."""
@@ -151,13 +156,14 @@ class _Flow:
         """What is live before `node`, given what is live after it."""
         if node is None:
             return live
-        if node not in self._effects:
+        if node not in self._uses:
             names = Names([node])
             doubtful = names.bound_inside or isinstance(node, ast.AnnAssign)
             sure = frozenset(names.bound.keys() - (Names(_skippable(node)).bound if doubtful else ()))
-            self._effects[node] = self.with_captures(names.read), sure
-        read, assigned = self._effects[node]
-        return (live - assigned) | read
+            read = names.read if is_quiet(node, self._source) else {_EFFECT, *names.read}
+            self._uses[node] = self.with_captures(read), sure
+        used, assigned = self._uses[node]
+        return (live - assigned) | used
 
     def _block(self, block: list[ast.stmt], live: Live, exits: _Exits) -> Live:
         for statement in reversed(block):
