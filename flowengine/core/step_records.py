@@ -9,6 +9,7 @@ Whatever holds no code is left as it is, so it stays shared with the rest of the
 """
 
 import dataclasses
+from collections.abc import Mapping
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
@@ -67,6 +68,7 @@ class _LiveRecord:
 
     def __init__(self, step: FlowStepBase, packer: "Packer") -> None:
         self.record = partial(packer.record, step)
+        step.__dict__["_flow_record"] = self  # So that a journal saves it again when the step has run.
 
 
 for _kind in (Named, Method, Partial, StepRecord):
@@ -168,6 +170,11 @@ class Packer(Rewriter):
             return self.rewrite(value)
         except RecursionError:  # Far deeper than code is kept. The codec has no such limit.
             return value
+
+    def name_all(self, objects: Mapping[str, Any]) -> None:
+        """From here on, saves these objects by these names. The `Mentions` must be able to find them."""
+        for name, value in objects.items():
+            self.seen[id(value)] = (value, Named(name))
 
     def _shared_name(self, value: Any) -> str | None:
         name = self._names.get(id(value))

@@ -118,7 +118,8 @@ def _parts(value: Any, cls: type) -> list[Any]:
     if issubclass(cls, FlowStepBase):
         own = [part for name, part in vars(value).items() if not name.startswith("_flow_")]
         spec = vars(value).get("_flow_spec")
-        return own if spec is None else [*own, spec.options.when, None if own else spec.call]
+        held = [*own, vars(value).get("_flow_record")]
+        return held if spec is None else [*held, spec.options.when, None if own else spec.call]
     if issubclass(cls, type | ModuleType | Visit):
         return []
     if (

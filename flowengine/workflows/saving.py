@@ -1,5 +1,6 @@
 """Saves a call's live locals and its step on a durable frame, and rebuilds the call from them."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,8 @@ class WorkflowMentions(Mentions):
     """Adds what the body imports or defines for itself."""
 
     helpers: Activation | None = None
+    of_run: Mapping[str, Any] = {}
+    """The workflow's own visit and context, which a local may hold."""
 
     def values(self) -> dict[str, Any]:
         call = self.helpers
@@ -36,6 +39,8 @@ class WorkflowMentions(Mentions):
         return super().values()
 
     def find(self, name: str) -> Any:
+        if name in self.of_run:
+            return self.of_run[name]
         call, local = self.helpers, name[1:].partition(")")[0]
         if call is not None and name[0] == "(" and local in call.program.helpers and local not in call.values:
             call.run_helpers([local])
@@ -48,6 +53,7 @@ class SavedBookmark(Bookmark):
     def __init__(self, frame: Frame, definition: "Workflow[Any, Any]", mentions: WorkflowMentions) -> None:
         super().__init__(frame, definition)
         self._mentions = mentions
+        mentions.of_run = {"<visit>": frame, "<context>": frame.context}
         self._site: Site | None = None
         self._saved: dict[str, Any] = {}
         """The locals that the frame keeps, as the call has them."""
@@ -137,6 +143,7 @@ class SavedBookmark(Bookmark):
             # The step has just been rebuilt, and it is this one whose changes must be saved.
             packer = Packer(self._mentions)
             self.frame.keep(STEP, packer.pack(call.step))
+            packer.name_all(self._mentions.of_run)
             for name, value in self._saved.items():
                 if value is not kept[name] and value is not _UNSET:
                     self.frame.keep(name, packer.pack(value))
@@ -159,8 +166,11 @@ class SavedBookmark(Bookmark):
             self._put_back(position, kept)
             frame.last = last
             place = f"{self.program.code.co_filename}:{site.line}"
+            name = getattr(error, "kept", "")
+            is_operand = name in site.live and name[0] == "<" and not name.startswith(("<for ", "<finally"))
+            hint = " (It stands left of the pause; pause on a line of its own first.)" * is_operand
             raise UnsavableValue(
-                f"workflow {self.definition.name!r}, pause {site.name!r} ({place}): {error}"
+                f"workflow {self.definition.name!r}, pause {site.name!r} ({place}): {error}{hint}"
             ) from error.__cause__
 
     async def _save_at(self, site: Site) -> None:
@@ -187,6 +197,7 @@ class SavedBookmark(Bookmark):
         try:
             record = packer.pack_step(self.call.step)
             frame.keep(STEP, record)
+            packer.name_all(self._mentions.of_run)
             self.memo = None if type(record) is tuple else record  # A flat one has no objects and no undo.
             for name in (*site.live, *self._spares):
                 if name not in values or name in saved or name in helpers:

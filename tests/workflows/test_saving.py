@@ -16,11 +16,15 @@ from flowengine import (
     DefinitionError,
     Engine,
     ExecuteState,
+    FlowStepBase,
+    Retry,
+    SequenceStep,
     Signal,
     Sleep,
     UnsavableValue,
     Wait,
     WaitFor,
+    current_visit,
     named,
     pause,
     workflow,
@@ -108,6 +112,7 @@ UNSAVABLE = [
     ("scale = lambda n: n\nyield Echo('wait')\nreturn scale(1)", "'scale'.*lambda"),
     ("lazy = (n for n in 'ab')\nyield Echo('wait')\nreturn list(lazy)", "'lazy'"),
     ("for n in iter('ab'):\n    yield Echo('wait')", r"for n.*list\(\.\.\.\)"),
+    ("return [threading.Lock(), (yield Echo('wait'))]", "threading.Lock.*a line of its own"),
     ("yield Echo('wait', threading.Lock())", "step"),
     ("def tally(): pass\ntally.count = 1\nyield Echo('wait')\nreturn tally.count", "'tally'"),
 ]
@@ -213,6 +218,38 @@ def test_a_crash_at_any_checkpoint_leaves_the_result_the_same():
 
     result = execute_with_crashes(job([[], [0]]), signals={"go": None})
     assert result.raise_for_state().result == ([[0, "seen"], [0, 1, "seen"]], [1, 2], 1)
+
+
+class Counted(FlowStepBase):
+    tries = 0
+
+    def do_execute(self):
+        self.tries += 1
+        if self.attempt == 1:
+            raise ConnectionError
+
+
+def test_what_a_step_does_to_its_own_attributes_is_saved():
+    @workflow
+    def job():
+        alone, inside = (Counted(retry=Retry(delay=60)) for _ in range(2))
+        yield named("alone", alone)
+        yield SequenceStep("inside", inside)
+        return note("tries", (alone.tries, inside.tries))
+
+    assert execute_with_crashes(job(), repeat_steps=False).raise_for_state().result == (2, 2)
+
+
+def test_a_local_may_hold_the_visit_or_the_context(run):
+    @workflow
+    def job():
+        visit = current_visit()
+        context = visit.context
+        context.set_parameter("first", (yield Echo("a", 1)))
+        yield Echo("b")
+        context["second"] = visit.step_name
+
+    assert dict(run(job()).raise_for_state().context) == {"first": 1, "second": "job"}
 
 
 @workflow
