@@ -20,6 +20,7 @@ from flowengine.core.calling import (
 )
 from flowengine.core.clock import later
 from flowengine.core.endings import apply_error, apply_report, conclude, plan_retry
+from flowengine.core.entering import enter_step
 from flowengine.core.errors import CannotResume, NestedTooDeep, UnsavableValue
 from flowengine.core.options import NO_OPTIONS
 from flowengine.core.scope import Parked, Stopped
@@ -58,33 +59,40 @@ async def perform(visit: Visit, step: FlowStepBase) -> Visit:
             visit.attempt += 1
         if run.is_latest:
             spec.mark = run.running
+        entered = None
         try:
-            if audience.present or not plain:
-                await announce_start(visit, starting)
-            if spec.visit_type is not Visit:
-                work = _drive(visit, step)  # type: ignore[arg-type]
-                result = await (work if visit._parent._depth < _SHALLOW else flattened(work, run))
-            elif scope.calls_directly[spec.style]:
-                result = spec.call(visit if spec.bind is None else spec.bind(step, visit))
-                if type(result) not in NEVER_AWAITABLE:
-                    result = await settled(result, scope)
-            else:
-                result = await call_step(visit, visit if spec.bind is None else spec.bind(step, visit))
-            if visit._reported:
-                await await_report(visit)
-                apply_report(visit, result)
-            else:
-                visit.result = result
-                visit.state = COMPLETE
-        except BaseException as error:
-            apply_error(visit, error)
-        if plain and not visit.detours and not audience.present and spec.completed is None:
-            if run.is_latest:
-                spec.mark = run.completed
-            return visit
-        if visit.state is not FAIL or spec.options.retry is None or not await plan_retry(visit):
-            await conclude(visit, step)
-            break
+            try:
+                if audience.present or not plain:
+                    if audience.present:
+                        entered = enter_step(visit)
+                    await announce_start(visit, starting)
+                if spec.visit_type is not Visit:
+                    work = _drive(visit, step)  # type: ignore[arg-type]
+                    result = await (work if visit._parent._depth < _SHALLOW else flattened(work, run))
+                elif scope.calls_directly[spec.style]:
+                    result = spec.call(visit if spec.bind is None else spec.bind(step, visit))
+                    if type(result) not in NEVER_AWAITABLE:
+                        result = await settled(result, scope)
+                else:
+                    result = await call_step(visit, visit if spec.bind is None else spec.bind(step, visit))
+                if visit._reported:
+                    await await_report(visit)
+                    apply_report(visit, result)
+                else:
+                    visit.result = result
+                    visit.state = COMPLETE
+            except BaseException as error:
+                apply_error(visit, error)
+            if plain and not visit.detours and not audience.present and spec.completed is None:
+                if run.is_latest:
+                    spec.mark = run.completed
+                return visit
+            if visit.state is not FAIL or spec.options.retry is None or not await plan_retry(visit):
+                await conclude(visit, step)
+                break
+        finally:
+            if entered is not None:
+                entered.close()
         visit = visit._again()
     return await _fall_back(visit, step) if visit._falling_back else visit
 
@@ -179,7 +187,7 @@ async def _admit(visit: Visit, step: FlowStepBase) -> bool:
                 visit._end(JUMP)
                 await conclude(visit, step)
                 return False
-            if options.undo_on_failure and journal is not None:
+            if options.undo_on_failure and journal is not None and not run.undo_log.knows(visit):
                 run.undo_log.remember(visit, step)  # now, since a crash would hide that the step started
                 await journal.stage(visit)
                 journal.begin(visit, step)

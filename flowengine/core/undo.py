@@ -67,6 +67,10 @@ class UndoLog:
         self.entries[name] = UndoEntry(self.serial, links, visit.result, visit.saved, did_its_work, step=step)
         visit._undo_ids += (name,)
 
+    def knows(self, visit: Visit) -> bool:
+        """Whether the visit has an entry."""
+        return identity(visit._links()) in self.entries
+
     def settle(self, visit: Visit, step: FlowStepBase, did_its_work: bool) -> None:
         """Gives a visit that has ended an entry, or none, as its end deserves."""
         went_wrong = visit.state is FAIL or visit.state is CANCEL
