@@ -23,6 +23,7 @@ from flowengine.durable.catalog import Catalog, Runnable, outline_from
 from flowengine.durable.codec import DEFAULT_LIMITS, Limits, dumps
 from flowengine.durable.errand import Errand, on_this_loop, on_this_thread
 from flowengine.durable.history import Attempt, moment, read_history
+from flowengine.durable.lent import call_lending
 from flowengine.durable.outages import persistently
 from flowengine.durable.reading import RunDetail, RunInfo, Unresumable, detail_of, info_of, result_of
 from flowengine.durable.shutdown import stopping_on_signals
@@ -116,7 +117,10 @@ class Engine(FlowEvents):
         id: str | None = None,
         at: datetime | None = None,
         priority: int = 0,
+        connection: Any = None,
     ) -> FlowResult:
+        if connection is not None:
+            return await call_lending(connection, self.start, flow, data, id=id, at=at, priority=priority)
         return await starting.start(
             on_this_loop(), self._backend, self._new_run(flow, data, id, at, priority)
         )
@@ -239,9 +243,9 @@ class Engine(FlowEvents):
         return delivery
 
     async def signal_async(
-        self, id: str, topic: str, payload: Any = None, *, key: str | None = None
+        self, id: str, topic: str, payload: Any = None, *, key: str | None = None, connection: Any = None
     ) -> Delivery:
-        return await on_this_loop().call(partial(self.signal, id, topic, payload, key=key))
+        return await call_lending(connection, self.signal, id, topic, payload, key=key)
 
     def broadcast(self, topic: str, payload: Any = None, *, key: str | None = None) -> int:
         """Signals every run that is waiting on the topic now, and gives their number."""

@@ -2,7 +2,6 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -18,27 +17,13 @@ from flowengine import (
     UnsavableValue,
 )
 from tests.fleet.jobs import process_pool, square, wait_until
+from tests.fleet.support import Gate, workers
 
 COMPLETE, IDLE, RUNNING, WAITING = (ExecuteState[name] for name in ("COMPLETE", "IDLE", "RUNNING", "WAITING"))
 
 
 def noting(name, ran, *before):
     return StaticFlowService(*before, StaticFlowStep("note", lambda step: ran.append(step.run_id)), name=name)
-
-
-@contextmanager
-def workers(count, url, flows, **options):
-    """Engines of their own, each working on a thread."""
-    with ExitStack() as stack:
-        engines = [stack.enter_context(Engine(url, flows, **options)) for _ in range(count)]
-        threads = stack.enter_context(ThreadPoolExecutor(count))
-        working = [threads.submit(engine.work, concurrency=4) for engine in engines]
-        try:
-            yield engines
-        finally:
-            for engine, work in zip(engines, working, strict=True):
-                wait_until(lambda engine=engine, work=work: engine.stop_work() or work.done())
-                work.result()
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres", "pgbouncer"])
@@ -89,19 +74,6 @@ def test_a_run_keeps_its_priority_through_a_wait(store_url):
         engine.signal("urgent", "go")
         engine.work(until_idle=True, concurrency=1)
     assert ran == ["urgent", "usual"]
-
-
-class Gate:
-    """A step that blocks until it is opened, and knows the most that were ever inside."""
-
-    def __init__(self):
-        self.opened, self.inside, self.most = threading.Event(), set(), 0
-
-    def step(self, visit):
-        self.inside.add(visit.run_id)
-        self.most = max(self.most, len(self.inside))
-        assert self.opened.wait(90)
-        self.inside.remove(visit.run_id)
 
 
 def test_a_limit_holds_across_workers_and_holds_up_no_other_flow(store_url):

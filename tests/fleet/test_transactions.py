@@ -1,6 +1,8 @@
 """`start` and `signal` inside the caller's own transaction."""
 
+import asyncio
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -122,3 +124,59 @@ def test_a_connection_to_another_store_is_refused(store_url, tmp_path):
         with pytest.raises(StoreError, match=r"Connection as connection=, not \w*Cursor"):
             engine.start(flow, connection=connection.cursor())
         assert engine.list() == []
+
+
+def test_async_calls_join_an_async_connection_s_transaction(postgres_url):
+    async def order(id, end):
+        async with await need_psycopg().AsyncConnection.connect(postgres_url) as connection:
+            for _ in range(2):
+                await engine.start_async(flow, id=id, connection=connection)
+            await engine.signal_async(id, "approval", "yes", connection=connection)
+            with pytest.raises(RunNotFound):
+                await engine.get_async(id)
+            await getattr(connection, end)()
+
+    with Engine(postgres_url) as engine:
+        asyncio.run(order("dropped", "rollback"))
+        asyncio.run(order("kept", "commit"))
+        assert (finish(engine, "kept").result, len(engine.list())) == ("yes", 1)
+
+
+@pytest.mark.parametrize("statements", range(1, 5))
+def test_a_cancelled_async_start_does_not_outlive_the_rollback(statements, postgres_url):
+    async def order():
+        async with await Connection.connect(postgres_url, autocommit=True) as connection:
+            with pytest.raises(asyncio.CancelledError):
+                async with connection.transaction():
+                    connection.task, connection.left = asyncio.current_task(), statements
+                    await engine.start_async(flow, id="a", connection=connection)
+            assert await asyncio.to_thread(ended.wait, 60)
+
+    class Connection(need_psycopg().AsyncConnection):
+        """Cancels its task at the end of a chosen statement."""
+
+        left = 0
+
+        async def wait(self, *arguments, **options):
+            result = await super().wait(*arguments, **options)
+            self.left -= 1
+            if self.left == 0:
+                self.task.cancel()
+            return result
+
+    class Watched(Engine):
+        def start(self, *arguments, **options):
+            try:
+                return super().start(*arguments, **options)
+            finally:
+                ended.set()
+
+    ended = threading.Event()
+    with Watched(postgres_url) as engine:
+        asyncio.run(order())
+        assert engine.list() == []
+
+
+def test_an_async_call_refuses_a_blocking_connection(engine, connection):
+    with pytest.raises(StoreError, match="async"):
+        asyncio.run(engine.start_async(flow, connection=connection))

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg import errors
 from psycopg.pq import TransactionStatus
-from psycopg.rows import tuple_row
 
 from flowengine.core.errors import StoreError
 from flowengine.durable.store import Claim, Write
 from flowengine.durable.stores.base import LOCK_PATIENCE, SqlStore, by_owner, renew_leases
+from flowengine.durable.stores.postgres_caller import cursor_on
 from flowengine.durable.stores.postgres_changes import Changes
 from flowengine.durable.stores.postgres_message import Cursor, Message, statements_for
 from flowengine.durable.stores.postgres_server import Pool, explain, prepare
@@ -93,14 +93,13 @@ class PostgresStore(SqlStore):
                         raise
 
     def _join(self, connection: Any, script: Callable[[Transaction], T], now: float | None) -> T:
-        if not isinstance(connection, psycopg.Connection):
-            raise StoreError(
-                f"{self.name} needs a psycopg.Connection as connection=, not {type(connection).__name__}."
-            )
-        alone = connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE
+        with self._explained():
+            cursor = cursor_on(connection, self.name)
+        theirs = cursor.connection
+        alone = theirs.autocommit and theirs.info.transaction_status == TransactionStatus.IDLE
         # No sender, since this process too must hear of the change when the caller commits it.
         message, result = self._compose("begin_write" if alone else None, script, now, "")
-        with self._explained(), psycopg.ClientCursor(connection, row_factory=tuple_row) as cursor:
+        with self._explained():
             if alone:
                 self._send_if_ours(message, cursor)
                 return result
@@ -117,7 +116,8 @@ class PostgresStore(SqlStore):
     def _send_if_ours(self, message: Message, cursor: Cursor) -> None:
         identity = None
         with suppress(errors.UndefinedTable):
-            identity = cursor.execute(self._statements["identity"].text).fetchall()
+            cursor.execute(self._statements["identity"].text)
+            identity = cursor.fetchall()
         if identity != self._identity:
             theirs = cursor.connection.info.dbname
             raise StoreError(f"{self.name} is not in the database that connection= has open, {theirs!r}.")

@@ -111,6 +111,6 @@ class Message(Transaction):
         position = -1
         for statement, _, rows in self._parts:
             position += statement.results
-            result = cursor.set_result(position).pgresult
-            if result is not None and result.ntuples:
+            cursor.set_result(position)
+            if cursor.pgresult is not None and cursor.pgresult.ntuples:
                 rows[:] = cursor.fetchall()

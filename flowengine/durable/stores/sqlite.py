@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from flowengine.core.errors import StoreError
+from flowengine.durable.lent import LentConnection
 from flowengine.durable.store import Claim, Write
 from flowengine.durable.stores.base import SqlStore
 from flowengine.durable.stores.sqlite_file import Line, explain, patiently, prepare, split_script
@@ -124,6 +125,10 @@ class SqliteStore(SqlStore):
                 return False  # The long way round waits for a lock, or meets the error again and explains it.
 
     def _join(self, connection: Any, script: Callable[[Transaction], T], now: float | None) -> T:
+        if isinstance(connection, LentConnection):
+            raise StoreError(
+                f"{self.name} takes connection= only in start, start_many and signal, not async."
+            )
         if not isinstance(connection, sqlite3.Connection):
             raise StoreError(
                 f"{self.name} needs an sqlite3.Connection as connection=, not {type(connection).__name__}."
