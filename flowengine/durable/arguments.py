@@ -78,20 +78,28 @@ def check_repair(from_step: object, values: object) -> None:
         raise DefinitionError(f"values must map the names of locals to values, not {values!r:.80}")
 
 
-def run_filter(state: Any, flow: object, id_prefix: object, before: object, limit: object) -> RunFilter:
+def run_filter(
+    state: Any, flow: object, id_prefix: object, before: object, after: object, limit: object
+) -> RunFilter:
     states = [state] if isinstance(state, str | ExecuteState) else state or ()
-    if isinstance(before, RunInfo):
-        before = before.number
-    if before is not None and (type(before) is not int or abs(before) > _LARGEST):
-        raise DefinitionError(f"before must be a run from the last page, or its number, not {before!r:.80}")
+    if before is not None and after is not None:
+        raise DefinitionError("give before, for newest first, or after, for oldest first; not both")
     name = flow.name if isinstance(flow, FlowService) else flow
     return RunFilter(
         [_state(one) for one in states],
         None if name is None else checked_topic(name, "flow"),
         checked_topic(id_prefix, "id_prefix") if id_prefix else None,
-        before,
+        _cursor(before, "before"),
         checked_count(limit, "limit"),
+        _cursor(after, "after"),
     )
+
+
+def _cursor(given: object, what: str) -> int | None:
+    number = given.number if isinstance(given, RunInfo) else given
+    if number is not None and (type(number) is not int or abs(number) > _LARGEST):
+        raise DefinitionError(f"{what} must be a run from the last page, or its number, not {number!r:.80}")
+    return number
 
 
 def _state(given: object) -> ExecuteState:

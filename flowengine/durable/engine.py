@@ -297,8 +297,7 @@ class Engine(FlowEvents):
 
     def info(self, id: str) -> RunInfo:
         """Where the run stands, without reading its saved state."""
-        summary = persistently(self._backend.store.summary, self._known_id(id))
-        if summary is None:
+        if (summary := persistently(self._backend.store.summary, self._known_id(id))) is None:
             raise _not_found(id)
         return info_of(summary)
 
@@ -327,10 +326,11 @@ class Engine(FlowEvents):
         flow: str | FlowService | None = None,
         id_prefix: str | None = None,
         before: int | RunInfo | None = None,
+        after: int | RunInfo | None = None,
         limit: int = 100,
     ) -> builtins.list[RunInfo]:
-        """Runs, newest first. For the next page, give the last of this one as `before`."""
-        where: RunFilter = arguments.run_filter(state, flow, id_prefix, before, limit)
+        """Runs, newest first; give a page's last as `before` for the next. From `after=0` on, oldest first."""
+        where: RunFilter = arguments.run_filter(state, flow, id_prefix, before, after, limit)
         return [info_of(run) for run in persistently(self._backend.store.find, where)]
 
     def counts(self, flow: str | None = None) -> dict[ExecuteState, int]:
@@ -391,8 +391,7 @@ class Engine(FlowEvents):
         return arguments.findable_id(id)
 
     def _load(self, id: str) -> StoredRun:
-        stored = persistently(self._backend.store.load, self._known_id(id))
-        if stored is None:
+        if (stored := persistently(self._backend.store.load, self._known_id(id))) is None:
             raise _not_found(id)
         return stored
 

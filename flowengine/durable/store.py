@@ -178,6 +178,8 @@ class RunFilter:
     before: int | None = None
     """Only runs with a lower `number`: the cursor for paging."""
     limit: int = 100
+    after: int | None = None
+    """In place of `before`: only runs with a higher `number`, and oldest first."""
 
 
 class Store(ABC):

@@ -216,10 +216,9 @@ class SqlStore(Store):
                 for flow, state, _ in self._query("counts", {})
                 if passes(flow, records.state_of(state))
             ]
-        numbers = listing.newest_numbers(self._query_each, where, groups)
-        found = map(
-            records.summary_of, sorted(self._query_each("summaries", _by_number(numbers)), reverse=True)
-        )
+        numbers = listing.first_numbers(self._query_each, where, groups)
+        rows = sorted(self._query_each("summaries", _by_number(numbers)), reverse=where.after is None)
+        found = map(records.summary_of, rows)
         return [run for run in found if passes(run.flow, run.state)]  # It may have moved on meanwhile.
 
     def counts(self) -> dict[tuple[str, ExecuteState], int]:

@@ -226,7 +226,7 @@ class RunContract:
         store.wake_held(["flow"], 1, T0)
         assert claim(store, flows={"flow": None, "other": None}) == ["held"]
 
-    def test_find_filters_and_pages_newest_first(self, store: Store) -> None:
+    def test_find_filters_and_pages_from_either_end(self, store: Store) -> None:
         states = [COMPLETE, WAITING, FAIL]
         runs = [(f"r{n}", "ab"[n % 2], states[n % 3]) for n in range(400)]
         numbers = store.commit([new_run(id, flow, token=OWNER) for id, flow, _ in runs], T0)
@@ -245,6 +245,9 @@ class RunContract:
             assert find(store, limit=2, **where) == passing[:2]
             before = load(store, passing[:2][-1]).summary.number if passing else 0
             assert find(store, limit=50, before=before, **where) == passing[2:52]
+            assert find(store, limit=2, after=0, **where) == passing[::-1][:2]
+            after = load(store, passing[-2:][0]).summary.number if passing else 0
+            assert find(store, limit=50, after=after, **where) == passing[::-1][2:52]
 
     def test_counts_follow_every_change_of_state(self, store: Store) -> None:
         add(store, "idle", "other")

@@ -287,13 +287,13 @@ SELECT page FROM flowengine.history WHERE run = (SELECT number FROM flowengine.r
 ORDER BY version DESC LIMIT :limit;
 
 -- name: newest
-SELECT number, id FROM flowengine.runs WHERE number < :before ORDER BY number DESC LIMIT :limit;
+SELECT number, id FROM flowengine.runs WHERE number < :cursor ORDER BY number DESC LIMIT :limit;
 
 -- name: newest_in_group
 -- With `state` as a range and in the order, only the index by state fits; the primary key might be read to its end.
 SELECT number, id FROM unnest(:flow::text[], :state::text[]) b (flow, state), LATERAL (
     SELECT number, id FROM flowengine.runs
-    WHERE flow = b.flow AND state >= b.state AND (state, number) < (b.state, :before)
+    WHERE flow = b.flow AND state >= b.state AND (state, number) < (b.state, :cursor)
     ORDER BY state DESC, number DESC LIMIT :limit
 ) newest;
 
@@ -304,7 +304,23 @@ SELECT count(*) FROM (SELECT FROM flowengine.runs WHERE id >= :low AND id < :hig
 WITH matching AS MATERIALIZED (SELECT number, flow, state FROM flowengine.runs WHERE id >= :low AND id < :high)
 SELECT number FROM matching m JOIN unnest(:flow::text[], :state::text[]) b (flow, state)
     ON b.flow IS NULL OR m.flow = b.flow AND m.state = b.state
-WHERE number < :before ORDER BY number DESC LIMIT :limit;
+WHERE number < :cursor ORDER BY number DESC LIMIT :limit;
+
+-- name: oldest
+SELECT number, id FROM flowengine.runs WHERE number > :cursor ORDER BY number LIMIT :limit;
+
+-- name: oldest_in_group
+SELECT number, id FROM unnest(:flow::text[], :state::text[]) b (flow, state), LATERAL (
+    SELECT number, id FROM flowengine.runs
+    WHERE flow = b.flow AND state <= b.state AND (state, number) > (b.state, :cursor)
+    ORDER BY state, number LIMIT :limit
+) oldest;
+
+-- name: oldest_with_ids
+WITH matching AS MATERIALIZED (SELECT number, flow, state FROM flowengine.runs WHERE id >= :low AND id < :high)
+SELECT number FROM matching m JOIN unnest(:flow::text[], :state::text[]) b (flow, state)
+    ON b.flow IS NULL OR m.flow = b.flow AND m.state = b.state
+WHERE number > :cursor ORDER BY number LIMIT :limit;
 
 -- name: prune
 WITH gone AS (
