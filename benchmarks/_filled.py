@@ -44,12 +44,19 @@ def filled_store(runs: int) -> Path:
     logging.disable(logging.NOTSET)
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("PRAGMA cache_size = -400000")
-        names = [row[1] for row in database.execute("PRAGMA table_info(flowengine_runs)")]
-        copied = ", ".join(name for name in names if name not in ("number", "id"))
-        database.execute(
-            f"""WITH RECURSIVE wanted(at) AS (SELECT :real UNION ALL SELECT at + 1 FROM wanted WHERE at + 1 < :runs)
-            INSERT INTO flowengine_runs (id, {copied})
-            SELECT 'run-' || at, {copied} FROM wanted CROSS JOIN flowengine_runs ON number = at % :real + 1""",
-            {"real": _REAL, "runs": runs},
-        )
+        _copy(database, "flowengine_runs", "number", runs, id="'run-' || at")
+        for table in ("flowengine_rows", "flowengine_history", "flowengine_listeners"):
+            _copy(database, table, "run", runs)
     return path
+
+
+def _copy(database: sqlite3.Connection, table: str, key: str, runs: int, **changed: str) -> None:
+    columns = {row[1]: row[1] for row in database.execute(f"PRAGMA table_info({table})")}
+    columns |= {key: "at + 1", **changed}
+    database.execute(
+        f"""WITH RECURSIVE wanted(at) AS (SELECT :real UNION ALL SELECT at + 1 FROM wanted WHERE at + 1 < :runs),
+            real AS MATERIALIZED (SELECT * FROM {table})
+        INSERT INTO {table} ({", ".join(columns)})
+        SELECT {", ".join(columns.values())} FROM wanted CROSS JOIN real ON {key} = at % :real + 1""",
+        {"real": _REAL, "runs": runs},
+    )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from flowengine.core.blocks import ForEachStep, ParallelStep, SequenceStep
 from flowengine.core.composite import Composite
 from flowengine.core.context import FlowContext
+from flowengine.core.entering import RunEntry, StepEntry
 from flowengine.core.errors import (
     CannotResume,
     DefinitionError,
@@ -35,6 +36,8 @@ from flowengine.core.waits import AnyOf, Cron, Signal, Sleep, Until, Wait, WaitF
 if TYPE_CHECKING:
     from flowengine.durable import Attempt, Delivery, Engine, Limits, RunInfo, Unloaded
     from flowengine.observe.logs import log_events
+    from flowengine.observe.progress import show_progress
+    from flowengine.observe.traces import trace_runs
     from flowengine.trees import TreeFlow, TreeOutcome
     from flowengine.workflows import WorkflowStopped, named, pause, workflow
 
@@ -42,6 +45,8 @@ if TYPE_CHECKING:
 _HOMES = {
     **dict.fromkeys(("Attempt", "Delivery", "Engine", "Limits", "RunInfo", "Unloaded"), "flowengine.durable"),
     "log_events": "flowengine.observe.logs",
+    "show_progress": "flowengine.observe.progress",
+    "trace_runs": "flowengine.observe.traces",
     "TreeFlow": "flowengine.trees",
     "TreeOutcome": "flowengine.trees",
     "WorkflowStopped": "flowengine.workflows",
@@ -80,6 +85,7 @@ __all__ = [
     "ParallelStep",
     "Retry",
     "RunConflict",
+    "RunEntry",
     "RunInfo",
     "RunNotFound",
     "SequenceStep",
@@ -87,6 +93,7 @@ __all__ = [
     "Sleep",
     "StaticFlowService",
     "StaticFlowStep",
+    "StepEntry",
     "StepEvent",
     "StepOptions",
     "StepTimeout",
@@ -106,6 +113,8 @@ __all__ = [
     "named",
     "pause",
     "register_type",
+    "show_progress",
+    "trace_runs",
     "workflow",
 ]
 

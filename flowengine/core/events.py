@@ -4,6 +4,7 @@ from collections.abc import Callable
 from threading import Lock
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from flowengine.core.entering import RunEntry, StepEntry
 from flowengine.core.errors import DefinitionError
 from flowengine.core.result import FlowResult
 from flowengine.core.state import ExecuteState
@@ -134,3 +135,11 @@ class FlowEvents:
     """After a step's undo completed or failed."""
     flow_execute_complete = EventField[FlowResult]()
     """Once for each run, when it has completed, failed or been cancelled."""
+
+    # The handlers of these three are plain functions, called in the context of the code concerned.
+    step_entered = EventField[StepEntry]()
+    """A handler may give a context manager, inside which the attempt or the undo then runs."""
+    run_entered = EventField[RunEntry]()
+    """The same for a run, each time that a process takes it up."""
+    run_storing = EventField[dict[str, str]]()
+    """Before an `Engine` stores a new run. A handler may add to its headers."""

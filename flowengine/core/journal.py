@@ -34,6 +34,10 @@ class Journal(ABC):
         """
 
     @abstractmethod
+    def stage_headers(self) -> None:
+        """Takes the run's headers. Only before any step is driven."""
+
+    @abstractmethod
     async def flush(self, visit: "Visit") -> None:
         """Returns when all that is staged is on disk."""
 

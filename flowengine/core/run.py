@@ -2,11 +2,13 @@
 
 import os
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.calling import call_handlers
 from flowengine.core.clock import Clock
 from flowengine.core.context import FlowContext
+from flowengine.core.entering import run_entered
 from flowengine.core.errors import DefinitionError
 from flowengine.core.events import Audience
 from flowengine.core.frame import Frame
@@ -46,6 +48,7 @@ class Run:
     halting = False
     abandoned = False
     held_reason: str | None = None
+    headers: Mapping[str, str] = NOTHING_KEPT
     _scope: Scope | None = None
 
     def __init__(
@@ -143,6 +146,12 @@ class Run:
         if self.cancelled or self.abandoned:
             scope.cancel()
         try:
+            if (self.audience.events or self.audience.outer) and (
+                handlers := self.audience.handlers("run_entered")
+            ):
+                with run_entered(self, handlers) as entry:
+                    entry.state = await runtime.within(scope, None, self._advance(scope))
+                    return entry.state
             return await runtime.within(scope, None, self._advance(scope))
         finally:
             self._scope = None

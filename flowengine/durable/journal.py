@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import partial
 
 from flowengine.core.context import ContextView
-from flowengine.core.errors import CannotResume
+from flowengine.core.errors import CannotResume, UnsavableValue
 from flowengine.core.frame import Frame
 from flowengine.core.journal import Journal
 from flowengine.core.logs import log_error
@@ -22,7 +22,7 @@ from flowengine.durable.errand import block
 from flowengine.durable.heap import Heap
 from flowengine.durable.history import entry_of
 from flowengine.durable.holds import Arrival
-from flowengine.durable.layout import Layout
+from flowengine.durable.layout import HEADERS, Draft, Layout
 from flowengine.durable.lease import LISTEN, UNLISTEN, Lease
 from flowengine.durable.ledger import Ledger, ledger_above, note_memo, open_ledger, saved_objects_of
 from flowengine.durable.recorder import Recorder
@@ -104,6 +104,15 @@ class RunJournal(Journal):
                 if not arrival.is_set and not any(ledger.working for ledger in blockers):
                     self.recorder.withdraw(arrival)
                     raise Parked
+
+    def stage_headers(self) -> None:
+        draft = Draft()
+        draft.cells[HEADERS] = dict(self._run.headers)
+        try:
+            with self._lock:
+                self.recorder.accept(draft, self._heap.plan(draft.cells), [])
+        except UnsavableValue as error:
+            log_error(f"run {self._run.id!r} goes on without its new headers", error)
 
     async def flush(self, visit: Visit) -> None:
         scope = visit._scope

@@ -24,7 +24,7 @@ from flowengine.durable.ledger import (
     unescaped,
 )
 
-TEXT_KEY, OTHER_KEY, FLOW, ASIDE, UNDO, REDO, MEMO, FATE = "kKvaurmf"
+TEXT_KEY, OTHER_KEY, FLOW, ASIDE, UNDO, REDO, MEMO, FATE, HEADERS = "kKvaurmfh"
 """The first letter of a cell's name."""
 
 _ABSENT: Any = object()
@@ -80,6 +80,8 @@ class Layout:
         draft, everything = Draft(), Ledger("", "")
         everything.keys = self._data
         self._add_touched(draft, everything)
+        if self._run.headers:
+            draft.cells[HEADERS] = self._run.headers
         return draft.cells
 
     def draft(self, visits: Iterable[Visit]) -> Draft:
@@ -246,6 +248,8 @@ class Layout:
                 entries.append((records.undo_from(value), cell))
             elif letter == MEMO:
                 self._memos[cell] = value
+            elif letter == HEADERS:
+                run.headers = value
             else:
                 records.restore_fate(run, value)
                 self._fate = (run.cancelled, run.ending)

@@ -6,6 +6,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from flowengine.core.context import FlowContext
+from flowengine.core.entering import gather_headers
 from flowengine.core.errors import RunConflict, StoreError
 from flowengine.core.result import FlowResult
 from flowengine.core.run import Run
@@ -39,6 +40,8 @@ class NewRun(Request):
     def __init__(self, backend: Backend, flow: FlowService, data: Mapping[Any, Any], id: str | None) -> None:
         self._backend, self.flow, self._shape = backend, flow, shape_of(flow)
         run = Run(flow, FlowContext(data), None, id)
+        if backend.audience.events or run.audience.events:
+            run.headers = gather_headers(run.audience.within(backend.audience).handlers("run_storing"))
         layout, heap = Layout(run), Heap(backend.limits)
         plan = heap.plan(layout.context_cells(), describe=layout.describe_key)
         heap.apply(plan)

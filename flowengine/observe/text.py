@@ -37,3 +37,11 @@ def error_line(error: BaseException) -> str:
     except Exception:
         message = "<its message could not be read>"
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def duration(seconds: float) -> str:
+    """Such as `12 ms`, `3.4 s` or `5 d`."""
+    for unit, length in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:,.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"

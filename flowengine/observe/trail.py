@@ -67,9 +67,10 @@ def trail_of(detail: RunDetail, history: Iterable[Attempt] = ()) -> Trail:
                 arrive(place.path)
             if place.kind == "workflow" and place.position:  # the step yielded there may have another name
                 note((*place.path, place.position["pause"]), None, here)
-            elif place.kind == "any" and place.index is None:
-                for name, *_ in place.position or ():
-                    note((*place.path, name), None, here)
+            elif place.kind == "any" and place.index is None and isinstance(place.position, tuple):
+                for names, *_ in place.position:  # its waits have no places of their own
+                    for depth in range(len(names)):
+                        note((*place.path, *names[: depth + 1]), None, here)
     for (path, _), mark in items.items():
         trail.items.setdefault(path, Counter())[mark] += 1
     return trail
