@@ -1,0 +1,73 @@
+"""The front page: counts by state, and one page of runs."""
+
+from contextlib import suppress
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from flowengine import Attempt, CannotResume, Engine, ExecuteState, RunInfo, RunNotFound
+from flowengine.ui import asking
+from flowengine.ui.rendering import link, render
+from flowengine.ui.stalls import stall_of
+
+PAGE = 50
+_UNDOS_LOOKED_PAST = 15
+
+
+def page(request: Request) -> Response:
+    engine, query = asking.engine_of(request), request.query_params
+    state, flow = query.get("state", "").upper() or None, query.get("flow") or None
+    search, is_oldest_first = query.get("q", "").strip(), query.get("order") == "oldest"
+    before, after = asking.number(request, "before"), asking.number(request, "after")
+    is_first_page = before is None and after is None
+    if is_first_page and is_oldest_first:
+        after = 0
+    runs = engine.list(state=state, flow=flow, id_prefix=search, before=before, after=after, limit=PAGE + 1)
+    has_more, runs = len(runs) > PAGE, runs[:PAGE]
+
+    filters = {"state": state, "flow": flow, "q": search, "order": "oldest" if is_oldest_first else None}
+    here = partial(link, request, "", **filters)
+    is_backwards = (after is not None) != is_oldest_first
+    if is_backwards:
+        runs.reverse()
+    back, on = ("before", "after") if is_oldest_first else ("after", "before")
+    has_previous, has_next = (has_more, True) if is_backwards else (not is_first_page, has_more)
+    previous = here(**{back: runs[0].number}) if runs and has_previous else None
+    following = here(**{on: runs[-1].number}) if runs and has_next else None
+
+    if search and is_first_page:
+        runs = _with_exact_match(engine, search, runs)
+    now = engine.now()
+    return render(
+        request,
+        "runs",
+        filters=filters,
+        here=here,
+        source=link(request, "", **filters, before=before, after=None if is_first_page else after),
+        now=now,
+        counts=engine.counts(flow),
+        flows=engine.stored_flows(),
+        rows=[(run, stall_of(run, now), _last_failure(engine, run)) for run in runs],
+        previous=previous,
+        following=following,
+        is_first_page=is_first_page,
+    )
+
+
+def _with_exact_match(engine: Engine, id: str, runs: list[RunInfo]) -> list[RunInfo]:
+    """Someone who pastes an id wants that run, whatever the filters, and however many ids begin with it."""
+    with suppress(RunNotFound):
+        return [engine.info(id), *(run for run in runs if run.id != id)]
+    return runs
+
+
+def _last_failure(engine: Engine, run: RunInfo) -> Attempt | None:
+    """From the end of the history, since the run's own record of it comes only with its whole context."""
+    if run.state is not ExecuteState.FAIL:
+        return None
+    with suppress(RunNotFound, CannotResume):
+        for attempt in reversed(engine.history(run.id, last=_UNDOS_LOOKED_PAST)):
+            if attempt.kind != "undo":
+                return attempt if attempt.error else None
+    return None
