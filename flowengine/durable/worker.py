@@ -18,7 +18,7 @@ from flowengine.durable.backend import Backend
 from flowengine.durable.catalog import Catalog
 from flowengine.durable.driver import MOST_CRASHES, Driver, resume
 from flowengine.durable.errand import LoopErrand, block
-from flowengine.durable.outages import BRIEF, Outage
+from flowengine.durable.outages import BRIEF, Outage, Truce
 from flowengine.durable.store import Claim, Release, StoredRun
 
 _POLL = 0.2
@@ -47,6 +47,7 @@ class Worker:
         self._stop_by: float | None = None
         self._failure: BaseException | None = None
         self._greeted: set[str] = set()
+        self._truce = Truce(backend.lease, backend.now)
         self._claim: Claim | None = None
         """Kept through an outage, since it may have taken effect."""
 
@@ -139,7 +140,7 @@ class Worker:
                     pause = self._take_runs(launch)
                     outage.end()
                 except StoreUnavailable as error:
-                    pause = outage.pause_after(error)
+                    pause, self._truce.is_cut_off = outage.pause_after(error), True
                 except StoreError:
                     if not backend.closed:
                         raise
@@ -167,7 +168,7 @@ class Worker:
             store.wake_held(new, MOST_CRASHES, backend.given_time())
             self._greeted |= new
         busy = len(self._in_flight)
-        if busy >= self._concurrency:
+        if self._truce.holds(lambda: store.next_due(limits)) or busy >= self._concurrency:
             return _POLL
         backend.check_clock()
         is_last_look = self._until_idle and not busy

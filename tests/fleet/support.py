@@ -33,4 +33,4 @@ class Gate:
         self.inside.add(visit.run_id)
         self.most = max(self.most, len(self.inside))
         assert self.opened.wait(90)
-        self.inside.remove(visit.run_id)
+        self.inside.discard(visit.run_id)
