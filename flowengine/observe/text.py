@@ -45,3 +45,8 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds // length:,.0f} {unit}"
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def step_label(path: tuple[str, ...], index: int | None = None) -> str:
+    """Such as `backup/copy[17]`. Not yet safe to show."""
+    return "/".join(path) + ("" if index is None else f"[{index}]")

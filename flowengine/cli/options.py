@@ -1,0 +1,83 @@
+"""The options and kinds of argument that commands share."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from flowengine.cli.exits import BadInput
+
+STORE_VARIABLE = "FLOWENGINE_STORE"
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+
+
+def _store_given(ctx: click.Context, option: click.Parameter, store: str | None) -> str | None:
+    """A `--store` before the command counts as one after it, and so beats the environment."""
+    earlier: str | None = ctx.find_root().params.get("store")
+    if (
+        earlier is not None
+        and ctx.get_parameter_source("store") is not click.core.ParameterSource.COMMANDLINE
+    ):
+        store = earlier
+    if store is not None and not store.strip():  # most likely an unset shell variable
+        raise BadInput("--store is empty; give an SQLite file or a postgresql:// URL")
+    return store
+
+
+store_option = click.option(
+    "--store",
+    metavar="STORE",
+    envvar=STORE_VARIABLE,
+    callback=_store_given,
+    help=f"An SQLite file or a postgresql:// URL. Default: ${STORE_VARIABLE}.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON, with nothing folded.")
+actions_option = click.option(
+    "--actions", metavar="MODULE", help="A tree's actions: a module of functions, or module:mapping."
+)
+entry_option = click.option("--entry", metavar="TREE", help="Which tree, in a file that has several.")
+subroutines_option = click.option(
+    "--subroutines",
+    metavar="PATH",
+    multiple=True,
+    help="A file or folder of trees that it calls. Repeatable.",
+)
+
+
+def read_json(given: str, what: str) -> Any:
+    """`given` is JSON, `@file`, or `-` for stdin."""
+    try:
+        if given == "-" or given.startswith("@"):
+            data = sys.stdin.buffer.read() if given == "-" else Path(given[1:]).read_bytes()
+            return json.loads(data, parse_constant=_refuse_constant)
+        return json.loads(given, parse_constant=_refuse_constant)
+    except OSError as error:
+        raise BadInput(f"{what}: cannot read {given[1:]!r}: {error.strerror}") from error
+    except RecursionError:
+        raise BadInput(f"{what} is JSON that is nested too deep") from None
+    except ValueError as error:
+        advice = """; text goes in double quotes, as in '"yes"'""" if given[:1].isalpha() else ""
+        raise BadInput(f"{what} is not valid JSON: {error}{advice}") from error
+
+
+def read_json_object(given: str | None, what: str) -> dict[str, Any]:
+    """As `read_json`. Empty if nothing is given."""
+    value = {} if given is None else read_json(given, what)
+    if not isinstance(value, dict):
+        raise BadInput(f'{what} must be a JSON object, such as {{"total": 40}}')
+    return value
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"JSON has no {name}")
+
+
+def read_duration(given: str, what: str) -> float:
+    """Gives seconds. A capital M could be taken for months, so units are lower case."""
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([a-z]*)", given.strip())
+    if match is None or match[2] not in _SECONDS_IN:
+        raise BadInput(f"{what} must be a duration such as 90s, 15m, 12h, 30d or 2w, not {given!r}")
+    return float(match[1]) * _SECONDS_IN[match[2]]
