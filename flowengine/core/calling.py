@@ -84,6 +84,8 @@ async def call_for_frame(
     await share_loop(scope)
     if journal is not None and journal.staged and not unseen:
         await journal.flush(frame)
+    if journal is not None and frame._memo is not None:
+        journal.hold_arguments(frame)
     CURRENT.set(frame)
     blocks = not inline and (scope.on_loop or scope.deadline is not None) and not _is_async(fn)
     if scope.cancelled:

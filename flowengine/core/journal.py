@@ -26,6 +26,10 @@ class Journal(ABC):
         """Starts to track what an attempt touches, giving the visit its own view of the context."""
 
     @abstractmethod
+    def hold_arguments(self, frame: "Visit") -> None:
+        """Notes that a composite's own code is about to run, and may change the values it was made from."""
+
+    @abstractmethod
     async def stage(self, visit: "Visit", *, attempt_ended: bool = False) -> None:
         """Takes the visit, its enclosing frames and what they touched.
 

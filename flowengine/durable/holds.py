@@ -12,12 +12,15 @@ from flowengine.core.errors import UnsavableValue
 from flowengine.core.scope import Latch
 from flowengine.core.visit import Visit
 from flowengine.durable.codec.wire import ATOMS
-from flowengine.durable.heap import Plan
+from flowengine.durable.heap import Loan, Plan
 from flowengine.durable.layout import Draft
 from flowengine.durable.ledger import Ledger
 
 Thing = str | int
 """A context key's cell, or a saved object's `id`."""
+
+ANY_OBJECT = Loan({0: None})
+"""Stands for a loan too large to list: it clashes with a change to any saved object."""
 
 
 class Arrival(Latch):
@@ -97,7 +100,7 @@ class Holds:
         things: list[Thing] = [c for c, value in draft.cells.items() if type(value) in ATOMS or c in changed]
         things += draft.removed
         if mutated:
-            things += mutated
+            things += (*mutated, *ANY_OBJECT.objects)
             things += [cell for cell in self.cells if self.is_foreign(batch, cell) and cell in changed]
         return [thing for thing in things if self.is_foreign(batch, thing)]
 

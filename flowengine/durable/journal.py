@@ -21,13 +21,14 @@ from flowengine.durable.codec import loads
 from flowengine.durable.errand import block
 from flowengine.durable.heap import Heap
 from flowengine.durable.history import entry_of
-from flowengine.durable.holds import Arrival
+from flowengine.durable.holds import ANY_OBJECT, Arrival
 from flowengine.durable.layout import HEADERS, Draft, Layout
 from flowengine.durable.lease import LISTEN, UNLISTEN, Lease
 from flowengine.durable.ledger import Ledger, ledger_above, note_memo, open_ledger, saved_objects_of
 from flowengine.durable.recorder import Recorder
 
 _RECHECK, _RECHECK_HALTING = 1.0, 0.05
+_MANY = 200
 
 
 class RunJournal(Journal):
@@ -65,6 +66,15 @@ class RunJournal(Journal):
                     held = () if by_item_alone else saved_objects_of(step, self._heap.homes)
                     ledger.lent = (ledger.item, *held)
                     self._lend(ledger)
+
+    def hold_arguments(self, frame: Visit) -> None:
+        ledger = frame._ledger
+        if ledger.loan is None and ledger.lent and self._room.branches > 1:
+            with self._lock:
+                loan = ANY_OBJECT if ledger.has_many else self._heap.lend(ledger.lent)
+                if loan is not None:
+                    ledger.loan, ledger.has_many = loan, loan is ANY_OBJECT or len(loan.objects) > _MANY
+                    self.recorder.holds.take(ledger)
 
     def _lend(self, ledger: Ledger) -> None:
         if ledger.loan is None:

@@ -25,6 +25,8 @@ class Ledger:
     loan: Loan | None = None
     lent: tuple[object, ...] = ()
     """What the loan was found from."""
+    has_many = False
+    """Whether that leads to too many objects to list again at each of a composite's calls."""
     item: Any = None
     """The nearest `ForEachStep` item, unless a step made from other saved values stands in between."""
     memos = 0
