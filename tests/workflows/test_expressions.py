@@ -241,3 +241,20 @@ def test_an_if_is_not_decided_again():
         yield Echo("a")
         return "then"
     return "else"
+
+
+@gives(({"x": int}, 2))
+def test_annotations_read_what_python_reads():
+    from decimal import Decimal
+
+    kind, never_read = int, threading.Lock()
+
+    def before(x: Decimal):
+        return 2 * x
+
+    number: never_read = yield Echo("a", 1)
+
+    def after(x: kind):
+        pass
+
+    return after.__annotations__, before(number)

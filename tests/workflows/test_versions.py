@@ -15,7 +15,7 @@ import pytest
 
 from flowengine import workflow
 from tests.workflows.programs import Writer
-from tests.workflows.support import load_module
+from tests.workflows.support import drive, load_module
 
 HERE = Path(__file__).parent
 PYTHONS = [sys.executable, *filter(None, os.environ.get("FLOWENGINE_TEST_PYTHONS", "").split(os.pathsep))]
@@ -42,3 +42,42 @@ def test_the_names_that_runs_are_saved_under_never_change(tmp_path):
         module.child = workflow(module.child)
         names += [(site.name, site.within, site.live) for site in workflow(module.main).program.sites]
     assert sha256(repr(names).encode()).hexdigest()[:16] == "db4c9f6b9ced7c6e"
+
+
+NEWER_SYNTAX = {
+    "type parameters": ((3, 12), "def job[T](x: T = 5):\n    return (yield Echo('a', x))", 5),
+    "type statement": (
+        (3, 12),
+        "def job():\n    type Row = int\n    x: Row = yield Echo('a', 5)\n    return x",
+        5,
+    ),
+    "nested quotes": (
+        (3, 12),
+        "def job():\n    return f'{'a':>2}{(yield Echo('a', 5))=}'",
+        " a(yield Echo('a', 5))=5",
+    ),
+    "template string": (
+        (3, 14),
+        "def job():\n    t = t'{abs(-1)!r:>{2}} {(yield Echo('a', 5))}'\n"
+        "    return [(i.value, i.expression, i.format_spec) for i in t.interpolations]",
+        [(1, "abs(-1)", ">2"), (5, "(yield Echo('a', 5))", "")],
+    ),
+    "lazy annotations": (
+        (3, 14),
+        "def job():\n    def f(x: Later): return x\n    return f((yield Echo('a', 5)))",
+        5,
+    ),
+    "bare tuple of exceptions": (
+        (3, 14),
+        "def job():\n    try:\n        {}[1]\n    except OSError, KeyError:\n        return (yield Echo('a', 5))",
+        5,
+    ),
+}
+CASES_HERE = {name: case[1:] for name, case in NEWER_SYNTAX.items() if sys.version_info >= case[0]}
+
+
+@pytest.mark.parametrize(("text", "expected"), CASES_HERE.values(), ids=CASES_HERE)
+def test_the_syntax_of_newer_pythons_can_pause(text, expected, deploy, durably):
+    job = deploy(text).job
+    assert drive(job()) == expected
+    assert durably(workflow(job)()).raise_for_state().result == expected

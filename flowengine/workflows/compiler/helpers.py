@@ -8,8 +8,9 @@ Before: import json                     After: json:  [import json]
 
 import ast
 
+from flowengine.workflows.compiler.scopes import Names
 from flowengine.workflows.compiler.source import Source
-from flowengine.workflows.compiler.syntax import dotted
+from flowengine.workflows.compiler.syntax import annotations, dotted
 
 Helpers = dict[str, list[ast.stmt]]
 
@@ -21,7 +22,7 @@ def find_helpers(source: Source) -> Helpers:
         if name not in source.locals or name in source.parameters or name in source.names.bound_inside:
             continue
         if all(_imports_package(binder, name) for binder in binders) or (
-            len(binders) == 1 and _is_repeatable(binders[0]) and not _gains_attributes(binders[0], source)
+            len(binders) == 1 and _is_repeatable(binders[0], source, helpers)
         ):
             helpers[name] = [binder for binder in binders if isinstance(binder, ast.stmt)]
     return helpers
@@ -31,18 +32,21 @@ def _imports_package(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Import) and all(alias.asname != name for alias in node.names)
 
 
-def _is_repeatable(node: ast.AST) -> bool:
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
-        return not node.decorator_list and all(isinstance(default, ast.Constant) for default in defaults)
-    return isinstance(node, ast.Import | ast.ImportFrom)
+def _is_repeatable(node: ast.AST, source: Source, earlier: Helpers) -> bool:
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return isinstance(node, ast.Import | ast.ImportFrom)
+    defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
+    return (
+        not node.decorator_list
+        and all(isinstance(default, ast.Constant) for default in defaults)
+        and Names(annotations(node)).read & source.locals <= earlier.keys()
+        and not _gains_attributes(node.name, source)
+    )
 
 
-def _gains_attributes(node: ast.AST, source: Source) -> bool:
+def _gains_attributes(name: str, source: Source) -> bool:
     """Running a `def` again would lose what `tally.count = 1` put on it."""
-    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and any(
-        isinstance(inner, ast.Attribute)
-        and isinstance(inner.ctx, ast.Store)
-        and dotted(inner.value) == (node.name,)
-        for inner in ast.walk(source.tree)
+    return any(
+        isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and dotted(node.value) == (name,)
+        for node in ast.walk(source.tree)
     )

@@ -45,6 +45,11 @@ def lower(source: Source, pauses: Pauses) -> Block:
     """The function's body, with each pause a `Pause` and each loop around one a `Loop`."""
     if "__class__" in source.function.__code__.co_freevars:
         _spell_out_super(source)
+    for node in own_nodes(source.tree.body):
+        if isinstance(
+            node, ast.AnnAssign
+        ):  # Python never evaluates a local's annotation, so it reads nothing.
+            node.annotation = ast.Constant(None)
     body = _Lowering(source, pauses).block(source.tree.body)
     found = (node for node in own_nodes(body) if isinstance(node, Pause))
     for number, pause in enumerate(found, 1):

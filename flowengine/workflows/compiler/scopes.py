@@ -8,6 +8,7 @@ from flowengine.workflows.compiler.syntax import (
     COMPREHENSIONS,
     FUNCTIONS,
     Comprehension,
+    annotations,
     own_children,
     parameters,
 )
@@ -69,6 +70,7 @@ class Names:
         free = inner.read - inner.globals
         if isinstance(node, FUNCTIONS):
             free -= {*inner.bound, *parameters(node)}
+        free |= Names(annotations(node)).read  # Evaluated at once or, from Python 3.14, later.
         self.bound_inside |= inner.nonlocals | (inner.bound_inside & free)
         self.captured |= free | inner.nonlocals
         self.read |= free | inner.nonlocals

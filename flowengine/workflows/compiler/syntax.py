@@ -86,6 +86,14 @@ def parameters(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> lis
     return [parameter.arg for parameter in every if parameter]
 
 
+def annotations(node: ast.AST) -> list[ast.expr]:
+    """Those in the header of a `def`."""
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return []
+    given = (part.annotation for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg))
+    return list(filter(None, [*given, node.returns]))
+
+
 def dotted(node: ast.AST) -> tuple[str, ...] | None:
     """`a.b.c` as a tuple, or None for any other kind of expression."""
     if isinstance(node, ast.Name):
