@@ -76,6 +76,8 @@ def context_of(error=None):
 
 
 def describe(error):
+    if isinstance(error, NameError) and sys.version_info < (3, 12):
+        return "unset " + str(error).split("'")[1]  # A comprehension that pauses is inlined, as from 3.12.
     return f"{type(error).__name__}{error.args}"
 
 
