@@ -119,7 +119,7 @@ class SqliteStore(SqlStore):
             if cursor is None:
                 return False
             try:
-                values = (write.head, write.version, write.progress, write.number, write.token)
+                values = (write.head, write.progress, write.number, write.token, write.version)
                 return cursor.execute(_ADVANCE_ONE, values).rowcount == 1
             except sqlite3.Error:
                 return False  # The long way round waits for a lock, or meets the error again and explains it.

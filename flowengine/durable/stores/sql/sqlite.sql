@@ -66,8 +66,8 @@ WHERE number = :number AND token = :token AND version = :version - 1;
 
 -- name: advance_one
 -- The same, bound by position, which is quicker.
-UPDATE flowengine.runs SET head = ?1, version = ?2, crashes = crashes * (NOT ?3)
-WHERE number = ?4 AND token = ?5 AND version = ?2 - 1;
+UPDATE flowengine.runs SET head = ?, version = version + 1, crashes = crashes * (NOT ?)
+WHERE number = ? AND token = ? AND version = ? - 1;
 
 -- name: written
 SELECT number, token, version, released_by, mail, cancel_requested, :now FROM flowengine.runs WHERE number = :number;
