@@ -87,6 +87,8 @@ class Fleet:
 
     def crash_database(self, _):
         self.server.stop()
+        if self.faults["crash_database"] % 2:  # Every second outage outlasts the leases.
+            time.sleep(LEASE * 1.25)
         self.server.start()
 
     def cut_commits(self, _):
