@@ -49,10 +49,12 @@ class Access:
         if self._token is None:
             return True
         scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
-        return (scheme.lower() == "bearer" and self.is_token(credentials)) or self._has_session(request)
+        return (
+            scheme.lower() == "bearer" and self.is_token(credentials.encode("latin-1"))
+        ) or self._has_session(request)
 
-    def is_token(self, given: str) -> bool:
-        return self._token is not None and hmac.compare_digest(given.strip().encode(), self._token)
+    def is_token(self, given: bytes) -> bool:
+        return self._token is not None and hmac.compare_digest(given.strip(), self._token)
 
     def open_session(self, request: Request, response: Response, path: str) -> None:
         """The cookie is a signed expiry time: it does not give the token away, and any process can check it."""

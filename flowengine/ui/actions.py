@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from flowengine import DefinitionError, Delivery, Engine, FlowError, RunConflict
-from flowengine.observe.text import one_line
 from flowengine.observe.values import from_json
 from flowengine.ui import asking, run_page
 from flowengine.ui.rendering import link, sentence, status_of
@@ -42,8 +41,7 @@ def signal(engine: Engine, id: str, fields: Mapping[str, str]) -> str:
         raise DefinitionError("give the signal a topic")
     payload = from_json(text, "the payload") if text else None
     awaited = engine.inspect(id).topics
-    # A topic with control characters is shown, and so comes back, with them spelt out.
-    topic = typed if typed in awaited else {one_line(one): one for one in awaited}.get(typed, typed.strip())
+    topic = asking.meant(typed, awaited) or typed.strip()
     # A double click or a reload repeats the key, so that the run does not get the signal twice.
     key = "key" in fields and hashlib.sha256(repr((fields["key"], topic, text)).encode()).hexdigest()
     delivery = engine.signal(id, topic, payload, key=key or None)

@@ -1,11 +1,13 @@
 """Reading what a request asks for."""
 
-from urllib.parse import parse_qsl
+from collections.abc import Collection
+from urllib.parse import parse_qsl, unquote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from flowengine import Engine
+from flowengine.observe.text import one_line
 
 LARGEST_FORM = 4 * 1024 * 1024
 
@@ -16,9 +18,15 @@ def engine_of(request: Request) -> Engine:
 
 
 def run_id(request: Request) -> str:
-    if id := request.query_params.get("id"):
+    """A form gives it quoted, since a browser would change any line break in it."""
+    if id := request.query_params.get("id") or unquote(request.query_params.get("quoted-id", "")):
         return id
     raise HTTPException(400, "The address lacks the id of a run.")
+
+
+def meant(given: str, known: Collection[str]) -> str | None:
+    """The name that a field stands for. It was shown, and so comes back, with its controls spelt out."""
+    return given if given in known else next((name for name in known if one_line(name) == given), None)
 
 
 def number(request: Request, name: str) -> int | None:

@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, Response
 
 from flowengine import CannotResume, ExecuteState, RunConflict, RunNotFound, StoreError
 from flowengine.observe import svg, text
+from flowengine.ui import tracebacks
 
 _LONGEST_LINE = 2_000
 
@@ -85,7 +86,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "lines": lambda given: escape(text.block(given)),
-    "exact": escape,  # for a hidden field, which must come back unchanged
+    "shortened": tracebacks.shortened,
     "cut": text.one_line,
     "counted": text.counted,
     "number": "{:,}".format,

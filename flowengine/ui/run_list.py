@@ -17,7 +17,8 @@ _UNDOS_LOOKED_PAST = 15
 
 def page(request: Request) -> Response:
     engine, query = asking.engine_of(request), request.query_params
-    state, flow = query.get("state", "").upper() or None, query.get("flow") or None
+    state, flows = query.get("state", "").upper() or None, engine.stored_flows()
+    flow = asking.meant(query.get("flow", ""), flows) or query.get("flow") or None
     search, is_oldest_first = query.get("q", "").strip(), query.get("order") == "oldest"
     before, after = asking.number(request, "before"), asking.number(request, "after")
     is_first_page = before is None and after is None
@@ -47,7 +48,7 @@ def page(request: Request) -> Response:
         source=link(request, "", **filters, before=before, after=None if is_first_page else after),
         now=now,
         counts=engine.counts(flow),
-        flows=engine.stored_flows(),
+        flows=flows,
         rows=[(run, stall_of(run, now), _last_failure(engine, run)) for run in runs],
         previous=previous,
         following=following,

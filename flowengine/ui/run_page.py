@@ -23,7 +23,6 @@ HISTORY = 20_000
 FEW = 5
 _MOST_CHOICES = 200
 _SIDE_COLUMN = 350  # pixels
-_LONGEST_TRACEBACK = 20_000
 
 
 def page(request: Request) -> Response:
@@ -36,6 +35,7 @@ def show(request: Request, id: str, status: int = 200, refused: Mapping[str, Any
     detail, now = engine.inspect(id), engine.now()
     history, damage = _history(engine, id)
     run, places = detail.info, _innermost(detail)
+    backing_off = [place for place in detail.places if place.retry_at and not run.state.is_final]
     diagram = detail.outline and to_svg(detail.outline, trail_of(detail, history), style=False)
     return render(
         request,
@@ -48,7 +48,7 @@ def show(request: Request, id: str, status: int = 200, refused: Mapping[str, Any
         now=now,
         stall=stall_of(run, now),
         places=places,
-        back_offs=[(place, _last_error(place, history)) for place in places[:FEW] if place.retry_at],
+        back_offs=[(place, _last_error(place, history)) for place in backing_off[:FEW]],
         failures=[_failure(failure) for failure in detail.result.failures[:FEW]],
         latest=history[-1] if history else None,
         walk=values.walk_of(detail),
@@ -76,9 +76,9 @@ def _history(engine: Engine, id: str) -> tuple[list[Attempt], str | None]:
 
 def _innermost(detail: RunDetail) -> list[Place]:
     """The steps that an unfinished run is in, without those that enclose them."""
-    places = [place for place in detail.places if place.retry_at or place.state is not ExecuteState.FAIL]
     if detail.info.state.is_final:
         return []
+    places = [place for place in detail.places if place.retry_at or place.state is not ExecuteState.FAIL]
     depths = [*(len(place.path) for place in places[1:]), 0]
     return [
         place for place, below in zip(places, depths, strict=False) if place.path and below <= len(place.path)
@@ -91,15 +91,8 @@ def _last_error(place: Place, history: list[Attempt]) -> Attempt | None:
 
 
 def _failure(failure: Failure) -> dict[str, Any]:
-    trace, half = traceback_text(failure.exception), _LONGEST_TRACEBACK // 2
-    if len(trace) > _LONGEST_TRACEBACK:
-        trace = f"{trace[:half]}\n… {len(trace) - 2 * half:,} more characters …\n{trace[-half:]}"
-    return {
-        "path": failure.path,
-        "index": failure.index,
-        "error": error_line(failure.exception),
-        "trace": trace,
-    }
+    error, trace = error_line(failure.exception), traceback_text(failure.exception)
+    return {"path": failure.path, "index": failure.index, "error": error, "trace": trace}
 
 
 def _width(diagram: str | None) -> int:

@@ -30,7 +30,7 @@ async def submit(request: Request) -> Response:
         raise HTTPException(404)
     fields = await asking.form(request)
     wanted = fields.get("next", "")
-    if not access.is_token(fields.get("token", "")):
+    if not access.is_token(fields.get("token", "").encode()):
         return _form(request, wanted, is_wrong=True)
     home = link(request, "")
     response = RedirectResponse(home + wanted if _OWN_PAGE.fullmatch(wanted) else home, 303)

@@ -52,16 +52,22 @@ class Timeline:
 def folded(history: Sequence[Attempt], places: Sequence[Place], run: RunInfo) -> Timeline:
     """A block of many items becomes one row, beside a few of its failures."""
     inner = Counter(attempt.path[:-1] for attempt in history if attempt.index is not None)
-    blocks = [path for path, count in inner.items() if count > _FEW]
-    is_block, depths = set(blocks).__contains__, sorted({len(path) for path in blocks})
+    block_of: dict[tuple[str, ...], tuple[str, ...] | None] = {}
+    actions = {attempt.path for attempt in history if attempt.kind == "action"}
     tallies: dict[tuple[tuple[str, ...], bool], Row] = {}
     failures: Counter[tuple[str, ...]] = Counter()
     shown: list[Attempt | Row] = []
     for attempt in history:
         path = attempt.path
-        block = next((path[:depth] for depth in depths if depth < len(path) and is_block(path[:depth])), None)
+        if path not in block_of:
+            block_of[path] = next(
+                (path[:end] for end in range(1, len(path)) if inner[path[:end]] > _FEW), None
+            )
+        block = block_of[path]
         if block is None:
-            shown.append(attempt)
+            # A tree's action has a row of its own, which the one call within it would only repeat.
+            if attempt.error or attempt.kind != "step" or path[:-1] not in actions:
+                shown.append(attempt)
             continue
         if len(path) == len(block) + 1:
             is_undo = attempt.kind == "undo"

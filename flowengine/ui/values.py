@@ -9,6 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+import attrs
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,6 +17,7 @@ from starlette.responses import Response
 from flowengine import ExecuteState, TreeOutcome
 from flowengine.durable import Place, RunDetail
 from flowengine.observe.values import Fold, from_json, parts_of, pretty, preview
+from flowengine.trees import ActionResponse
 from flowengine.ui import asking
 from flowengine.ui.rendering import link, render
 from flowengine.workflows import Paused
@@ -67,7 +69,8 @@ def sections(detail: RunDetail) -> list[Section]:
     for number, (place, paused) in enumerate(islice(pauses, _MOST_WORKFLOWS)):
         found.append(Section(f"locals-{number}", "Locals", paused.locals, place, paused))
     if walk := walk_of(detail):
-        found.append(Section("responses", "Responses", walk.responses))
+        responses = {key: _set_fields(response) for key, response in walk.responses.items()}
+        found.append(Section("responses", "Responses", responses))
     if detail.signals:
         unread = {f"{at}. {signal.topic}": signal.payload for at, signal in enumerate(detail.signals, 1)}
         found.append(Section("signals", "Unread signals", unread))
@@ -114,6 +117,10 @@ def page(request: Request) -> Response:
         previous=here(skip=max(skip - size, 0) or None) if skip else None,
         following=here(skip=skip + size) if skip + size < total else None,
     )
+
+
+def _set_fields(response: ActionResponse) -> dict[str, Any]:
+    return attrs.asdict(response, recurse=False, filter=lambda field, value: value is not field.default)
 
 
 def _follow(detail: RunDetail, address: Any) -> tuple[Any, list[tuple[str, str]]]:

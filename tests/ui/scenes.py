@@ -103,3 +103,13 @@ def hold(engine, id):
     """Parks a run, then deploys code that lacks its step."""
     engine.execute(StaticFlowService(done("invite"), Signal("confirm"), name="signup"), {}, id=id)
     return StaticFlowService(done("invite"), Signal("confirmation"), name="signup")
+
+
+def hostile():
+    """Has `HOSTILE` as its name, a topic, a step's name and an error."""
+
+    def fail(step):
+        raise ValueError(HOSTILE)
+
+    failing = StaticFlowStep(f"fail {HOSTILE}", fail, optional=True)
+    return StaticFlowService(failing, Signal(HOSTILE, into="payload"), name=HOSTILE)
