@@ -207,3 +207,10 @@ def test_the_rows_of_counts_are_summed_as_they_gather(postgres_url, store, monke
         ("flow", "IDLE", 2),
         ("flow", "RUNNING", 1),
     ]
+
+
+def test_a_batch_too_large_to_send_is_refused_at_once(store):
+    value = bytes(1 << 20)
+    with pytest.raises(StoreError, match="up to 200 MiB") as caught:
+        store.commit([new_run(str(n), rows={"key": value}) for n in range(201)], T0)
+    assert (type(caught.value), find(store)) == (StoreError, [])

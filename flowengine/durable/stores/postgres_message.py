@@ -12,10 +12,13 @@ from typing import Any
 import attrs
 import psycopg
 
+from flowengine.core.errors import StoreError
 from flowengine.durable.stores.statements import Rows, Transaction, Values, load_statements
 
 Cursor = psycopg.ClientCursor[tuple[Any, ...]]
 
+MOST_BYTES = 200 << 20
+"""Sent as hex, this stays under the server's 512 MiB for one literal."""
 _PARAMETER = re.compile(r"(?<!:):(\w+)(::(\w+)\[\])?")
 _TIMES = {"now": "statement_timestamp()", "clock": "clock_timestamp()"}
 
@@ -85,6 +88,7 @@ class Message(Transaction):
         self.makes_work = False
         """Whether another process may find a run due, or with mail, because of this."""
         self._statements = statements
+        self._bytes = 0
         self._parts: list[tuple[Statement, Values, Rows]] = []
 
     def run(self, name: str, values: Values) -> Rows:
@@ -100,11 +104,22 @@ class Message(Transaction):
             self.makes_work |= any(run["token"] is None for run in batch)
         elif name == "release":
             self.makes_work |= any(run["due_at"] is not None for run in batch)
-        arrays = {
-            column: "{" + items([values[column] for values in batch]) + "}"
-            for column, items in self._statements[name].columns.items()
-        }
+        arrays = {}
+        for column, items in self._statements[name].columns.items():
+            values = [item[column] for item in batch]
+            if items is _bytes_items:
+                self._count_bytes(values)
+            arrays[column] = f"{{{items(values)}}}"
         return self.run(name, {**batch[0], **arrays})
+
+    def _count_bytes(self, values: list[bytes]) -> None:
+        # The server would answer as if it were short of memory, and the same batch would be sent for ever.
+        self._bytes += sum(map(len, values))
+        if self._bytes > MOST_BYTES:
+            raise StoreError(
+                f"One transaction of a PostgreSQL store holds up to {MOST_BYTES >> 20} MiB of values. Start "
+                "fewer runs at a time, and keep large data outside the runs."
+            )
 
     def send(self, cursor: Cursor) -> None:
         cursor.execute("".join([cursor.mogrify(part.text, values) for part, values, _ in self._parts]))

@@ -207,6 +207,15 @@ class RunContract:
         assert claim(store, flows=flows) == ["c"]
         assert sorted(claim(store, T0 + LEASE, flows={"flow": 2})) == ["b", "c"]
 
+    def test_a_claim_by_id_respects_the_flows_the_time_and_the_limit(self, store: Store) -> None:
+        own(store, "lapsing")
+        add(store, "due")
+        add(store, "later", at=T0 + 1)
+        assert (claim(store, id="later"), claim(store, id="due", flows={"other": None})) == ([], [])
+        assert claim(store, T0 + LEASE, id="due", flows={"flow": 1}) == []
+        assert claim(store, T0 + LEASE, id="lapsing", flows={"flow": 1}) == ["lapsing"]
+        assert claim(store, T0 + LEASE, id="due", flows={"flow": 2}) == ["due"]
+
     def test_rival_claims_never_share_a_run_or_pass_a_limit(self, store: Store) -> None:
         store.commit([new_run(f"{flow}{n}", flow) for flow in ("free", "limited") for n in range(60)], T0)
         flows = {"free": None, "limited": 7}

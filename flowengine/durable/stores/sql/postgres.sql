@@ -131,6 +131,7 @@ FROM (SELECT DISTINCT hashtext(flow) AS key FROM unnest(:flow::text[]) flow ORDE
 -- name: take
 -- Goes down each flow's priorities one by one, so as never to walk over the runs that are due later.
 -- A run whose lease ran out keeps its place under the limit, since its owner may yet wake and renew.
+-- The `+ 0` and the `-` keep the search for such runs off the queue's index.
 WITH served AS (
     SELECT flow, most, leased, live FROM unnest(:flow::text[], :most::bigint[]) b (flow, most), LATERAL (
         SELECT count(*) AS leased, count(*) FILTER (WHERE due_at > :now) AS live FROM flowengine.runs
@@ -148,18 +149,23 @@ WITH served AS (
         )
         SELECT run.* FROM levels, LATERAL (
             SELECT number, priority, due_at FROM flowengine.runs
-            WHERE flow = s.flow AND priority = levels.priority AND due_at <= :now
-                AND (s.most IS NULL OR token IS NULL) AND (:id::text IS NULL OR id = :id)
+            WHERE flow = s.flow AND priority = levels.priority AND due_at <= :now AND (s.most IS NULL OR token IS NULL)
             ORDER BY due_at, number LIMIT :count FOR NO KEY UPDATE SKIP LOCKED
         ) run LIMIT greatest(least(s.most - s.leased, :count), 0)
-    ) due
+    ) due WHERE :id::text IS NULL
     UNION ALL
     SELECT lapsed.* FROM served s, LATERAL (
         SELECT number, priority, due_at FROM flowengine.runs
         WHERE flow = s.flow AND state = 'RUNNING' AND token IS NOT NULL AND due_at + 0 <= :now
-            AND (:id::text IS NULL OR id = :id)
         ORDER BY -priority, due_at, number LIMIT greatest(s.most - s.live, 0) FOR NO KEY UPDATE SKIP LOCKED
-    ) lapsed WHERE :limited AND s.leased > s.live
+    ) lapsed WHERE :id::text IS NULL AND :limited AND s.leased > s.live
+    UNION ALL
+    SELECT * FROM (
+        SELECT number, priority, due_at FROM flowengine.runs r WHERE id = :id AND (
+            SELECT due_at <= :now AND (most IS NULL OR most > CASE WHEN token IS NULL THEN leased ELSE live END)
+            FROM served s WHERE s.flow = r.flow
+        ) FOR NO KEY UPDATE SKIP LOCKED
+    ) named
 ), chosen AS (
     SELECT * FROM candidates ORDER BY priority DESC, due_at, number LIMIT :count
 ), taken AS (
