@@ -40,8 +40,12 @@ def note(path):
 
 
 def block(gate):
+    gate.with_suffix(".entered").touch()
     wait_until(gate.exists)
 
 
-def die():
-    os._exit(1)
+def die_once(marker):
+    if not marker.exists():
+        marker.touch()
+        os._exit(1)
+    return "survived"

@@ -9,7 +9,7 @@ import pytest
 
 from flowengine import Call, ExecuteState, ForEachStep, Retry, StaticFlowService, StepTimeout
 from tests.databases import unavailable
-from tests.fleet.jobs import block, die, meet, note, process_pool, square, wait_until
+from tests.fleet.jobs import block, die_once, meet, note, process_pool, square, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -108,12 +108,39 @@ def test_a_cancel_cancels_the_future(busy):
     assert wait_until(future.cancelled)
 
 
+def test_a_cancel_waits_for_a_pool_s_running_call_and_undoes_it(processes, tmp_path):
+    undone, gate = [], tmp_path / "gate"
+    run = StaticFlowService(Call("block", block, gate, executor=processes, undo=undone.append)).start()
+    wait_until(gate.with_suffix(".entered").exists)
+    run.cancel()
+    gate.touch()
+    assert (run.wait(60).state, len(undone)) == (ExecuteState.CANCEL, 1)
+
+
+def test_dask_lets_a_running_call_be_cancelled_so_only_undo_on_failure_undoes_it(dask, tmp_path):
+    undone, gate = [], tmp_path / "gate"
+    step = Call("block", block, gate, executor=dask, undo=undone.append, undo_on_failure=True)
+    run = StaticFlowService(step).start()
+    wait_until(gate.with_suffix(".entered").exists)
+    run.cancel()
+    result = run.wait(60)
+    gate.touch()
+    assert (result.state, len(undone)) == (ExecuteState.CANCEL, 1)
+
+
 def test_an_argument_that_cannot_be_sent_fails_the_step(executor):
     result = StaticFlowService(Call("square", square, threading.Lock(), executor=executor)).execute()
     assert [type(error) for error in result.exceptions] == [TypeError]
 
 
-def test_a_process_that_dies_fails_the_step():
+def test_a_pool_s_process_that_dies_fails_the_step(tmp_path):
     with process_pool() as pool:
-        [error] = StaticFlowService(Call("die", die, executor=pool)).execute().exceptions
+        [error] = (
+            StaticFlowService(Call("die", die_once, tmp_path / "died", executor=pool)).execute().exceptions
+        )
     assert isinstance(error, BrokenExecutor)
+
+
+def test_dask_runs_a_call_elsewhere_if_its_process_dies(dask, tmp_path):
+    flow = StaticFlowService(Call("die", die_once, tmp_path / "died", executor=dask))
+    assert flow.execute().result == "survived"
