@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from flowengine.cli import options, targets
+from flowengine.cli import options, targets, tree_files
 from flowengine.cli.exits import Exit
 from flowengine.cli.output import stdout_reserved, write_json, write_lines
 from flowengine.observe.text import counted, one_line
@@ -16,7 +16,7 @@ _FORMAT_OF_SUFFIX = {".svg": "svg", ".dot": "dot", ".gv": "dot"}
 
 
 @click.command()
-@click.argument("trees", metavar="TREE...", nargs=-1, required=True)
+@click.argument("trees", metavar="TREE...", nargs=-1, required=True, type=click.Path(exists=True))
 @options.actions_option
 @options.subroutines_option
 @click.option("--rules", metavar="PATH", multiple=True, help="A JSON Schema that it must meet. Repeatable.")
@@ -34,7 +34,7 @@ def validate(
     from flowengine.trees import validate as problems_of
 
     with stdout_reserved(as_json):
-        names = targets.find_actions(actions)
+        names = tree_files.find_actions(actions)
     found = {
         tree: problems_of(tree, actions=names, subroutines=subroutines or None, rules=rules) for tree in trees
     }
@@ -55,7 +55,7 @@ def validate(
                 [f"of which {len(shown)} are shown; --json lists all"] if len(shown) < len(problems) else []
             )
             verdict = ", ".join([f"{tree}: {'valid' if is_valid[tree] else 'not valid'}", *tally])
-            write_lines(one_line(str(line), 2_000) for line in [*shown, verdict])
+            write_lines(one_line(tree_files.as_options(str(line)), 2_000) for line in [*shown, verdict])
     return Exit.OK if all(is_valid.values()) else Exit.NO
 
 
@@ -70,25 +70,23 @@ def validate(
 )
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Fold past this many steps. Default: 150.")
-@options.actions_option
 @options.entry_option
-@options.subroutines_option
+@click.option("--actions", hidden=True, expose_value=False)  # not needed, but natural after `run`
 @options.json_option
 def graph(
     target: str,
     form: str | None,
     output: Path | None,
     limit: int | None,
-    actions: str | None,
     entry: str | None,
-    subroutines: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Draw a flow, a workflow or a tree as Mermaid, DOT or SVG."""
     from flowengine.observe import diagrams
 
     with stdout_reserved():
-        outline = targets.find_flow(target, targets.find_actions(actions), entry, subroutines).outline()
+        is_tree = tree_files.is_tree(target, entry)
+        outline = tree_files.tree_outline(target, entry) if is_tree else targets.find_flow(target).outline()
     if as_json:
         from flowengine.cli.documents import of_outline
 
@@ -96,7 +94,7 @@ def graph(
     else:
         form = form or _FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", "mermaid")
         draw = {"mermaid": diagrams.to_mermaid, "dot": diagrams.to_dot, "svg": diagrams.to_svg}[form]
-        text = draw(outline, limit=limit or diagrams.LIMIT)  # type: ignore[operator]
+        text = draw(outline, limit=limit or diagrams.LIMIT)
     # Each format is UTF-8, whatever the terminal's encoding.
     if output is None:
         sys.stdout.buffer.write(text.encode())

@@ -6,7 +6,7 @@ from typing import Any
 from flowengine import Attempt, FlowResult, Outline, RunInfo
 from flowengine.durable import Place, RunDetail, traceback_text
 from flowengine.observe.text import error_line
-from flowengine.observe.values import jsonable, own_locals
+from flowengine.observe.values import jsonable
 
 Document = dict[str, Any]
 
@@ -64,6 +64,8 @@ def of_detail(detail: RunDetail, history: list[Attempt]) -> Document:
 
 
 def _of_place(place: Place) -> Document:
+    from flowengine.workflows import Paused  # late: `list` has no need of it
+
     document = {
         "path": place.path,
         "kind": place.kind,
@@ -73,9 +75,9 @@ def _of_place(place: Place) -> Document:
         "started_at": _time(place.started_at),
         "retry_at": _time(place.retry_at),
     }
-    if place.kind == "workflow" and place.position:
-        document |= {name: place.position[name] for name in ("pause", "file", "line")}
-        document["locals"] = jsonable(own_locals(place.kept))
+    if paused := Paused.of(place):
+        document |= {"pause": paused.name, "file": paused.file, "line": paused.line}
+        document["locals"] = jsonable(paused.locals)
     return document
 
 

@@ -8,6 +8,7 @@ import click
 from flowengine import CannotResume, FlowError, RunConflict, RunNotFound, StoreError
 from flowengine.observe.text import block, one_line
 
+TRACEBACK_VARIABLE = "FLOWENGINE_TRACEBACK"
 _LONGEST_MESSAGE = 1_000
 
 
@@ -42,7 +43,7 @@ def report(error: Exception) -> Exit:
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), None)
     if code is None:
         raise error
-    if os.environ.get("FLOWENGINE_TRACEBACK"):
+    if os.environ.get(TRACEBACK_VARIABLE):
         from traceback import format_exception
 
         click.echo(block("".join(format_exception(error))), err=True)

@@ -19,6 +19,8 @@ from flowengine.observe.text import counted
 @click.option("--id-prefix", metavar="TEXT", help="Only runs whose id starts with this.")
 @click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="How many. Default: 50.")
 @click.option("--before", type=int, metavar="NUMBER", help="The next page: runs older than this one.")
+@click.option("--oldest", is_flag=True, help="Oldest first, which is where stuck runs are.")
+@click.option("--after", type=int, metavar="NUMBER", help="The next page of --oldest.")
 @options.json_option
 def list_runs(
     store: str | None,
@@ -27,12 +29,17 @@ def list_runs(
     id_prefix: str | None,
     limit: int,
     before: int | None,
+    oldest: bool,
+    after: int | None,
     as_json: bool,
 ) -> None:
     """List stored runs, newest first."""
+    after = 0 if oldest and after is None else after
     wanted = [name.strip() for names in states for name in names.split(",")]
     with existing_store(store) as engine:
-        runs = engine.list(state=wanted, flow=flow, id_prefix=id_prefix, before=before, limit=limit + 1)
+        runs = engine.list(
+            state=wanted, flow=flow, id_prefix=id_prefix, before=before, after=after, limit=limit + 1
+        )
         now = engine.now()
     if as_json:
         from flowengine.cli.documents import of_info
@@ -43,9 +50,12 @@ def list_runs(
 
         write_lines(run_table(runs[:limit], now))
     else:
-        remark("No runs match." if wanted or flow or id_prefix or before else "The store has no runs.")
+        remark(
+            "No runs match." if wanted or flow or id_prefix or before or after else "The store has no runs."
+        )
     if len(runs) > limit:
-        remark(f"There are more: add --before {runs[limit - 1].number} for the next page, or raise --limit.")
+        cursor = f"{'--before' if after is None else '--after'} {runs[limit - 1].number}"
+        remark(f"There are more: add {cursor} for the next page, or raise --limit.")
 
 
 @click.command()
@@ -60,7 +70,7 @@ def show(id: str, store: str | None, full: bool, as_json: bool) -> None:
     with existing_store(store) as engine:
         detail, now = engine.inspect(id), engine.now()
         try:
-            history = engine.history(id, last=None if full or as_json else views.RECENT_ATTEMPTS + 1)
+            history = engine.history(id, last=None if full or as_json else views.RECENT_ATTEMPTS)
         except CannotResume as damage:  # the rest is still worth seeing
             history = []
             remark(f"The history cannot be read. {damage}")

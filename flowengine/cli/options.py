@@ -1,6 +1,5 @@
 """The options and kinds of argument that commands share."""
 
-import json
 import re
 import sys
 from pathlib import Path
@@ -49,18 +48,17 @@ subroutines_option = click.option(
 
 def read_json(given: str, what: str) -> Any:
     """`given` is JSON, `@file`, or `-` for stdin."""
-    try:
-        if given == "-" or given.startswith("@"):
-            data = sys.stdin.buffer.read() if given == "-" else Path(given[1:]).read_bytes()
-            return json.loads(data, parse_constant=_refuse_constant)
-        return json.loads(given, parse_constant=_refuse_constant)
-    except OSError as error:
-        raise BadInput(f"{what}: cannot read {given[1:]!r}: {error.strerror}") from error
-    except RecursionError:
-        raise BadInput(f"{what} is JSON that is nested too deep") from None
-    except ValueError as error:
-        advice = """; text goes in double quotes, as in '"yes"'""" if given[:1].isalpha() else ""
-        raise BadInput(f"{what} is not valid JSON: {error}{advice}") from error
+    from flowengine.observe.values import from_json
+
+    if given == "-" or given.startswith("@"):
+        source = "stdin" if given == "-" else repr(given[1:])
+        try:
+            given = (sys.stdin.buffer.read() if given == "-" else Path(given[1:]).read_bytes()).decode()
+        except OSError as error:
+            raise BadInput(f"{what}: cannot read {source}: {error.strerror}") from error
+        except UnicodeDecodeError as error:
+            raise BadInput(f"{what}: {source} is not UTF-8; save it in that encoding") from error
+    return from_json(given, what)
 
 
 def read_json_object(given: str | None, what: str) -> dict[str, Any]:
@@ -69,10 +67,6 @@ def read_json_object(given: str | None, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise BadInput(f'{what} must be a JSON object, such as {{"total": 40}}')
     return value
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"JSON has no {name}")
 
 
 def read_duration(given: str, what: str) -> float:

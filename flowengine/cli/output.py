@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from flowengine.observe.text import block, one_line
+from flowengine.cli.exits import TRACEBACK_VARIABLE
+from flowengine.observe.text import one_line
 
 if TYPE_CHECKING:
     from rich.text import Text
 
 _WIDEST_PADDING = 48
+_LONGEST_LOG_LINE = 2_000
+_OUR_FRAME = re.compile(
+    r'^([ |]*)File ".*[/\\]flowengine[/\\](?:core|durable|trees|workflows)[/\\].*\n(?:\1  .*\n)*',
+    re.MULTILINE,
+)
+_EMPTY_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?! )", re.MULTILINE)
 
 
 def write_json(data: Any) -> None:
@@ -89,6 +97,11 @@ def stdout_reserved(is_wanted: bool = True) -> Iterator[None]:
         os.close(saved)
 
 
+def without_our_frames(traceback: str) -> str:
+    """Leaves the frames of the user's own code, which ours would outnumber."""
+    return _EMPTY_TRACEBACK.sub("", _OUR_FRAME.sub("", traceback))
+
+
 def log_safely() -> None:
     """Unless the application configures logging, failures go to stderr with their escapes spelt out."""
     import logging
@@ -96,8 +109,10 @@ def log_safely() -> None:
     class Safe(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             try:
-                lines = block(self.format(record)).split("\n")
-                sys.stderr.write("".join(f"{line[:2_000]}{'…' * (len(line) > 2_000)}\n" for line in lines))
+                text = self.format(record)
+                text = text if os.environ.get(TRACEBACK_VARIABLE) else without_our_frames(text)
+                lines = (one_line(line.expandtabs(), _LONGEST_LOG_LINE) for line in text.split("\n"))
+                sys.stderr.write("\n".join(lines) + "\n")
             except Exception:
                 self.handleError(record)
 

@@ -1,15 +1,18 @@
 """The commands that need a flow's code: run, worker and check."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from shlex import quote
+from typing import Any
 
 import click
 
 import flowengine
-from flowengine import DefinitionError, ExecuteState, RunEntry
-from flowengine.cli import options, targets
+from flowengine import DefinitionError, ExecuteState, FlowResult, FlowService, RunEntry
+from flowengine.cli import options, targets, tree_files
 from flowengine.cli.exits import BadInput, Exit
 from flowengine.cli.output import log_safely, moment, remark, stdout_reserved, write_json, write_lines
 from flowengine.observe.text import counted, one_line
@@ -54,19 +57,18 @@ def run(
         raise BadInput("--id names a stored run, so it needs --store")
     log_safely()
     with stdout_reserved(as_json):
-        flow = targets.find_flow(target, targets.find_actions(actions), entry, subroutines)
+        if tree_files.is_tree(target, actions, entry, subroutines):
+            flow = tree_files.load_tree(target, actions, entry, subroutines)
+        else:
+            flow = targets.find_flow(target)
         start = {**flow.context, **given}
         try:
             flow.starting_data(start)  # so that input which does not fit a workflow makes no run or store
-        except (TypeError, DefinitionError) as error:
+        except DefinitionError as error:
             raise BadInput(f"--input does not fit: {error}") from error
         if not quiet:
             flowengine.show_progress(flow)
-        if store is None:
-            result = flow.execute(start)
-        else:
-            with flowengine.Engine(store) as engine:
-                result = engine.execute(flow, start, id=id)
+        result = flow.execute(start) if store is None else _execute_stored(flow, start, store, id)
     if as_json:
         write_json(documents.of_result(result))
     else:
@@ -76,6 +78,18 @@ def run(
         if result.state in (ExecuteState.COMPLETE, ExecuteState.WAITING, ExecuteState.IDLE)
         else Exit.NO
     )
+
+
+def _execute_stored(flow: FlowService, data: dict[str, Any], store: str, id: str | None) -> FlowResult:
+    id = os.urandom(16).hex() if id is None else id
+    with flowengine.Engine(store) as engine:
+        try:
+            return engine.execute(flow, data, id=id)
+        except KeyboardInterrupt:
+            remark(
+                f"Interrupted. A worker will go on with the run, as will this command with --id {quote(id)}"
+            )
+            raise
 
 
 @click.command()

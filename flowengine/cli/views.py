@@ -4,23 +4,28 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import islice
-from typing import Any, TypeVar
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.text import Text
 
 from flowengine import Attempt, ExecuteState, FlowResult, RunInfo
-from flowengine.cli.output import columns, moment
+from flowengine.cli.output import columns, moment, without_our_frames
 from flowengine.durable import Place, RunDetail, traceback_text
 from flowengine.observe.terminal import state_text
 from flowengine.observe.text import block, counted, duration, one_line, step_label
-from flowengine.observe.values import WHOLE, own_locals, pretty, preview
+from flowengine.observe.values import WHOLE, pretty, preview
+
+if TYPE_CHECKING:
+    from flowengine.workflows import Paused
 
 T = TypeVar("T")
 Line = Text | str
 Row = Sequence[Line]
 
-RECENT_ATTEMPTS = 30
+RECENT_ATTEMPTS = 20_000
+"""How much history a folded view reads."""
+_HISTORY_ROWS = 30
 _RETRYABLE = (ExecuteState.FAIL, ExecuteState.HELD)
 
 
@@ -66,13 +71,11 @@ class RunView:
         yield from self._values("Context", result.context)
 
     def of_detail(self, detail: RunDetail, history: Sequence[Attempt], now: datetime) -> Iterator[Line]:
-        """If not `full`, one attempt more than `RECENT_ATTEMPTS` shows that there are others."""
         yield from columns([*self._identity(detail.result), *self._standing(detail, now)])
         yield from self._table("Steps it is in", [p for p in detail.places if p.path], 15, self._place)
-        for place in self._first([p for p in detail.places if p.kind == "workflow" and p.position], 3):
-            at = place.position
-            title = f"Workflow at {at['pause']} ({at['file']}, line {at['line']})"
-            yield from self._values(self._text(title), own_locals(place.kept), always=True)
+        for paused in self._first(_paused_workflows(detail), 3):
+            title = f"Workflow at {paused.name} ({paused.file}, line {paused.line})"
+            yield from self._values(self._text(title), paused.locals, always=True)
         yield from self._failures(detail.result, history)
         yield from self._table(
             "Signals not yet taken",
@@ -81,13 +84,7 @@ class RunView:
             lambda signal: (self._text(signal.topic), moment(signal.sent_at), self._value(signal.payload)),
         )
         yield from self._values("Context", detail.result.context)
-        recent = history if self._full else history[-RECENT_ATTEMPTS:]
-        title = (
-            "History"
-            if len(recent) == len(history)
-            else f"History (the last {len(recent)}; --full shows all)"
-        )
-        yield from self._table(title, recent, len(recent), self._attempt)
+        yield from self._history(history)
         yield from self._table("To move it on", _commands_for(detail), 5, lambda command: [one_line(command)])
 
     def _identity(self, result: FlowResult) -> Iterator[Row]:
@@ -96,7 +93,7 @@ class RunView:
         yield "state", state_text(result.state)
         if result.reason:
             yield "reason", one_line(result.reason, None if self._full else 2_000)
-        if result.result is not None:
+        if result.state is ExecuteState.COMPLETE and result.result is not None:
             yield "result", self._value(result.result)
 
     def _standing(self, detail: RunDetail, now: datetime) -> Iterator[Row]:
@@ -119,6 +116,21 @@ class RunView:
         elif place.state is ExecuteState.FAIL:
             since = "failed"
         return self._text(step_label(place.path, place.index)), one_line(place.kind), since
+
+    def _history(self, history: Sequence[Attempt]) -> Iterator[Line]:
+        groups = [[attempt] for attempt in history] if self._full else list(_items_together(history))
+        recent = groups if self._full else groups[-_HISTORY_ROWS:]
+        is_all = self._full or (len(recent) == len(groups) and len(history) < RECENT_ATTEMPTS)
+        title = "History" if is_all else "History (the latest; --full shows all)"
+        yield from self._table(title, recent, len(recent), self._attempts)
+
+    def _attempts(self, group: Sequence[Attempt]) -> Row:
+        first, last = group[0], group[-1]
+        if len(group) == 1:
+            return self._attempt(first)
+        name = f"{step_label(last.path[:-1])}: {counted(len(group), 'item')}"
+        took = duration((last.ended_at - first.started_at).total_seconds())
+        return moment(first.started_at), state_text(last.state), self._text(name), took, ""
 
     def _attempt(self, attempt: Attempt) -> Row:
         name = ("undo " if attempt.kind == "undo" else "") + step_label(attempt.path, attempt.index)
@@ -144,7 +156,7 @@ class RunView:
 
     def _traceback(self, title: str, text: str) -> Iterator[Line]:
         yield from _heading(self._text(title))
-        lines = block(text).rstrip().split("\n")
+        lines = block(text if self._full else without_our_frames(text)).rstrip().split("\n")
         if not self._full and len(lines) > 50:
             lines[20:-29] = [f"… {counted(len(lines) - 49, 'more line')}"]
         yield from (f"  {self._text(line.expandtabs())}" for line in lines)
@@ -174,6 +186,31 @@ class RunView:
 
     def _value(self, value: Any) -> str:
         return pretty(value, WHOLE).replace("\n", "\n    ") if self._full else preview(value, 200)
+
+
+def _items_together(history: Sequence[Attempt]) -> Iterator[list[Attempt]]:
+    """Each attempt alone, but for stretches of a `ForEachStep`'s items that completed, without their sub-steps."""
+    blocks = {attempt.path[:-1] for attempt in history if attempt.index is not None}
+
+    def block_of(attempt: Attempt) -> tuple[str, ...] | None:
+        if attempt.state is not ExecuteState.COMPLETE or attempt.kind == "undo":
+            return None
+        above = (attempt.path[:depth] for depth in range(len(attempt.path)))
+        return next((path for path in above if path in blocks), None)
+
+    for each, stretch in groupby(history, block_of):
+        attempts = list(stretch)
+        items = [attempt for attempt in attempts if attempt.path[:-1] == each]
+        yield from [items] if len(items) > 3 else ([attempt] for attempt in attempts)
+
+
+def _paused_workflows(detail: RunDetail) -> "list[Paused]":
+    places = [place for place in detail.places if place.kind == "workflow"]
+    if not places:
+        return []
+    from flowengine.workflows import Paused  # late: it loads the compiler
+
+    return list(filter(None, map(Paused.of, places)))
 
 
 def _heading(title: str) -> Iterator[Line]:

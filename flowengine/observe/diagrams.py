@@ -1,12 +1,11 @@
 """A flow's outline as Mermaid, DOT or SVG."""
 
 from collections.abc import Iterator
-from html import escape
 from typing import TYPE_CHECKING
 
 from flowengine.core.outline import Outline
+from flowengine.observe.dot import as_markup, dot_source
 from flowengine.observe.drawing import POINT, Box, Drawing
-from flowengine.observe.folding import FOLDED
 
 if TYPE_CHECKING:
     from flowengine.observe.trail import Trail
@@ -30,7 +29,7 @@ def _mermaid_boxes(group: Box, indent: str) -> Iterator[str]:
         if box.kind == POINT:
             yield f'{indent}{box.id}((" "))'
         elif box.inside:
-            yield f'{indent}subgraph {box.id}["{_mermaid_text(_heading(box))}"]'
+            yield f'{indent}subgraph {box.id}["{_mermaid_text(box.heading)}"]'
             yield from _mermaid_boxes(box, indent + "    ")
             yield f"{indent}end"
         else:
@@ -50,51 +49,9 @@ def _mermaid_text(text: str) -> str:
     return "".join(c if is_harmless(at, c) else f"#{ord(c)};" for at, c in enumerate(text)) or " "
 
 
-def _heading(group: Box) -> str:
-    return f"{group.label} ({', '.join(group.notes)})" if group.notes else group.label
-
-
 def to_dot(outline: Outline, *, limit: int = LIMIT) -> str:
     """Graphviz source."""
-    return _dot(Drawing(outline, None, limit))
-
-
-def _dot(drawing: Drawing) -> str:
-    lines = [
-        "digraph flow {",
-        "    graph [fontname=Helvetica fontsize=11 labeljust=l style=rounded nodesep=0.35 ranksep=0.3 nslimit=5]",
-        '    node [fontname=Helvetica fontsize=13 shape=box style=rounded margin="0.2,0.08" height=0.42]',
-        "    edge [fontname=Helvetica fontsize=10 arrowsize=0.7]",
-        *_dot_boxes(drawing.top, "    "),
-    ]
-    points = {box.id for box in drawing.top.walk() if box.kind == POINT}
-    for number, arrow in enumerate(drawing.arrows):
-        options = [f"id=e{number}"]
-        options += [f"label=< {_dot_text(arrow.label)} >"] if arrow.label else []
-        options += ["style=dashed"] if arrow.on_error else []
-        options += ["arrowhead=none"] if arrow.target in points else []
-        lines.append(f"    {arrow.source} -> {arrow.target} [{' '.join(options)}]")
-    return "\n".join([*lines, "}\n"])
-
-
-def _dot_boxes(group: Box, indent: str) -> Iterator[str]:
-    for box in group.inside:
-        if box.kind == POINT:
-            yield f"{indent}{box.id} [id={box.id} shape=point width=0.09]"
-        elif box.inside:
-            yield f"{indent}subgraph cluster_{box.id} {{"
-            yield f"{indent}    graph [id={box.id} margin=12 label=<{_dot_text(_heading(box))}>]"
-            yield from _dot_boxes(box, indent + "    ")
-            yield f"{indent}}}"
-        else:
-            notes = "".join(f'<br/><font point-size="10">{_dot_text(note)}</font>' for note in box.notes)
-            shape = {"wait": " shape=hexagon style=solid margin=0.03", FOLDED: ' style="rounded,dashed"'}
-            yield f"{indent}{box.id} [id={box.id} label=<{_dot_text(box.label)}{notes}>{shape.get(box.kind, '')}]"
-
-
-def _dot_text(text: str) -> str:
-    """For an HTML-like label, in which Graphviz still expands `\\N` and its kin."""
-    return escape(text, quote=False).replace("\\", "\\\\") or " "
+    return dot_source(Drawing(outline, None, limit), as_markup)
 
 
 def to_svg(outline: Outline, trail: "Trail | None" = None, *, limit: int = LIMIT, style: bool = True) -> str:
@@ -104,5 +61,4 @@ def to_svg(outline: Outline, trail: "Trail | None" = None, *, limit: int = LIMIT
     """
     from flowengine.observe.svg import draw  # late: it loads Graphviz
 
-    drawing = Drawing(outline, trail, limit)
-    return draw(_dot(drawing), drawing, style)
+    return draw(Drawing(outline, trail, limit), style)

@@ -33,6 +33,11 @@ class Box:
     mark: str | None = None
     inside: "list[Box]" = attrs.field(factory=list)
 
+    @property
+    def heading(self) -> str:
+        """A group's label and notes, as one line."""
+        return f"{self.label} ({', '.join(self.notes)})" if self.notes else self.label
+
     def walk(self) -> "Iterator[Box]":
         """Every box in this one, at any depth."""
         for box in self.inside:

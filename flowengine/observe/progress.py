@@ -22,7 +22,7 @@ from flowengine.core.frame import Frame
 from flowengine.core.state import COMPLETE, FAIL, JUMP, WAITING
 from flowengine.core.visit import Visit
 from flowengine.observe.terminal import new_console, state_text
-from flowengine.observe.text import counted, duration, error_line, one_line
+from flowengine.observe.text import counted, duration, error_line, one_line, step_label
 
 Path = tuple[str, ...]
 
@@ -136,7 +136,7 @@ class _Display:
                 del run.going[visit]
                 bar = run.bars.pop(path, None)
                 if bar is not None and not visit.state.is_final:
-                    self._write(run, state_text(WAITING, "paused"), path, str(bar))
+                    self._write(run, state_text(WAITING, "paused"), step_label(path), str(bar))
 
     def step_ended(self, event: StepEvent, if_failed: str = "failed", if_not: str | None = None) -> None:
         with self._lock:
@@ -153,7 +153,7 @@ class _Display:
             is_overdue = monotonic() - run.last_line > _LONGEST_SILENCE
             if each is not None and not is_bad:
                 if is_overdue and self._live is None:
-                    self._write(run, Text("running"), each, str(run.bars[each]))
+                    self._write(run, Text("running"), step_label(each), str(run.bars[each]))
                 return
             block = event.path[:-1] if each is None else each
             run.lines[block, is_bad] += 1
@@ -162,16 +162,19 @@ class _Display:
                 run.hidden += 1
                 return
             word = if_failed if is_bad else (if_not or _word(event))
-            path = (
-                event.path if event.index is None else (*event.path[:-1], f"{event.step_name}[{event.index}]")
+            self._write(
+                run,
+                state_text(event.state, word),
+                step_label(event.path, event.index),
+                _remarks(event, run.bars.get(event.path)),
             )
-            self._write(run, state_text(event.state, word), path, _remarks(event, run.bars.get(event.path)))
 
-    def _write(self, run: _Run, word: Text, path: Path, remarks: str) -> None:
+    def _write(self, run: _Run, word: Text, name: str, remarks: str) -> None:
         self._own_up_to_hidden(run)
         word.align("left", 11)
         self._console.print(
-            Text.assemble(word, " ", self._name(run, path), ("  " + remarks, "dim")), soft_wrap=True
+            Text.assemble(word, " ", self._name(run, name), (remarks and "  " + remarks, "dim")),
+            soft_wrap=True,
         )
         run.last_line = monotonic()
 
@@ -180,8 +183,8 @@ class _Display:
             self._console.print(Text(f"{'':11} ... {counted(run.hidden, 'more step')}", "dim"))
             run.hidden = 0
 
-    def _name(self, run: _Run, path: Path) -> str:
-        name = one_line("/".join(path), _LONGEST_NAME)
+    def _name(self, run: _Run, name: str) -> str:
+        name = one_line(name, _LONGEST_NAME)
         return name if len(self._runs) <= 1 else f"{one_line(run.id, 40)}: {name}"
 
     def _render(self) -> RenderableType:
@@ -192,7 +195,7 @@ class _Display:
             elapsed = duration(monotonic() - began)
             meter = "" if bar is None else ProgressBar(bar.total, bar.done, width=30)
             remarks = Text(elapsed if bar is None else f"{bar}  {elapsed}", "dim")
-            table.add_row(self._spinner, Text(self._name(run, path)), meter, remarks)
+            table.add_row(self._spinner, Text(self._name(run, step_label(path))), meter, remarks)
         if len(rows) > _MOST_ROWS:
             table.add_row("", Text(f"... {counted(len(rows) - _MOST_ROWS, 'more step')}", "dim"))
         return table

@@ -1,12 +1,18 @@
-"""Has Graphviz lay a drawing out, then swaps its colours for CSS classes."""
+"""Has Graphviz lay a drawing out, then writes in the text and swaps the colours for CSS classes.
+
+Graphviz is given blanks of the right size in place of text. It would measure text with this machine's fonts,
+which a server may lack, and which are not those of the reader's browser.
+"""
 
 import re
 from functools import lru_cache
 from threading import Lock
+from unicodedata import east_asian_width
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 import pygraphviz  # type: ignore[import-untyped]
 
+from flowengine.observe.dot import Label, dot_source, label_of
 from flowengine.observe.drawing import Box, Drawing
 from flowengine.observe.text import one_line
 
@@ -33,7 +39,7 @@ STYLE = f"""
 .fe-diagram :is(.fe-arrow polygon, .fe-kind-point ellipse) {{ fill-opacity: 1 }}
 .fe-diagram :is(.fe-step text ~ text, .fe-group text, .fe-arrow text, .fe-skipped text) {{ fill: var(--fe-faint) }}
 .fe-diagram .fe-step {{ --fe-tint: 0.08 }}
-.fe-diagram .fe-group {{ --fe-tint: 0.04 }}
+.fe-diagram .fe-group {{ --fe-tint: 0.025 }}
 .fe-diagram :is(.fe-complete, .fe-taken) {{ --fe-ink: var(--fe-complete) }}
 .fe-diagram .fe-taken {{ stroke-width: 1.8 }}
 .fe-diagram .fe-waiting {{ --fe-ink: var(--fe-waiting) }}
@@ -48,7 +54,8 @@ STYLE = f"""
 """A page may set the `--fe-*` variables on `.fe-diagram` to match its own colours."""
 
 _graphviz = Lock()  # it keeps global state
-_DROPPED = ("id", "fill", "stroke", "font-family", "{http://www.w3.org/XML/1998/namespace}space")
+_BLANK = "#010203"
+_LINE_HEIGHT = 1.25
 
 
 @lru_cache(maxsize=64)  # a page that follows a run asks for the same layout again and again
@@ -61,9 +68,8 @@ def _laid_out(dot: str) -> bytes:
             graph.close()
 
 
-def draw(dot: str, drawing: Drawing, style: bool) -> str:
-    """`dot` is the drawing's source, in which each box and arrow has its id."""
-    source = fromstring(_laid_out(dot))
+def draw(drawing: Drawing, style: bool) -> str:
+    source = fromstring(_laid_out(dot_source(drawing, _blank_for)))
     for element in source.iter():
         element.tag = element.tag.rpartition("}")[2]
     _, _, width, height = source.attrib["viewBox"].split()
@@ -77,15 +83,40 @@ def draw(dot: str, drawing: Drawing, style: bool) -> str:
     for shapes in source[0].findall("g"):
         id = shapes.attrib["id"]
         group = SubElement(canvas, "g")
-        if id in boxes:
-            _describe(group, boxes[id])
+        part = boxes.get(id) or drawing.arrows[int(id[1:])]
+        if isinstance(part, Box):
+            _describe(group, part)
         else:
-            group.set("class", "fe-arrow fe-taken" if drawing.arrows[int(id[1:])].taken else "fe-arrow")
+            group.set("class", "fe-arrow fe-taken" if part.taken else "fe-arrow")
         for shape in shapes:
-            if shape.tag != "title":
-                kept = {name: value for name, value in shape.items() if name not in _DROPPED}
-                SubElement(group, shape.tag, kept).text = shape.text
+            if shape.tag != "title" and shape.get("fill") != _BLANK:
+                SubElement(group, shape.tag, {k: v for k, v in shape.items() if k not in ("fill", "stroke")})
+        for blank in shapes.iterfind(f"polygon[@fill='{_BLANK}']"):
+            _write(group, label_of(part), blank.attrib["points"])
     return tostring(svg, encoding="unicode") + "\n"
+
+
+def _blank_for(label: Label) -> str:
+    width = max(size * sum(map(_width, text)) for text, size in label) + 8
+    height = sum(size for _, size in label) * _LINE_HEIGHT
+    cell = f'<td fixedsize="true" width="{width:.0f}" height="{height:.0f}"></td>'
+    return f'<table border="0" cellspacing="0" cellpadding="0" bgcolor="{_BLANK}"><tr>{cell}</tr></table>'
+
+
+def _width(char: str) -> float:
+    """In ems, on the generous side for a sans-serif font."""
+    if char in "MWmw@%…" or east_asian_width(char) in "WF":
+        return 1.0
+    return 0.36 if char in " fijlrtI.,:;'|!()[]/" else 0.74 if char.isupper() else 0.62
+
+
+def _write(group: Element, label: Label, corners: str) -> None:
+    xs, ys = zip(*(map(float, corner.split(",")) for corner in corners.split()), strict=True)
+    middle, top = (min(xs) + max(xs)) / 2, min(ys)
+    for text, size in label:
+        place = {"x": f"{middle:.1f}", "y": f"{top + size * 0.96:.1f}", "text-anchor": "middle"}
+        SubElement(group, "text", place | {"font-size": str(size)}).text = text
+        top += size * _LINE_HEIGHT
 
 
 def _describe(group: Element, box: Box) -> None:

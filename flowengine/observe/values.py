@@ -95,11 +95,6 @@ def _finite(text: str) -> float:
     return number
 
 
-def own_locals(kept: Mapping[str, Any]) -> dict[str, Any]:
-    """A paused workflow's locals, from its `Place.kept`, without the compiler's temporaries."""
-    return {name: value for name, value in kept.items() if not name.startswith("<")}
-
-
 class _Flattener:
     def __init__(self, fold: Fold) -> None:
         self._fold = fold

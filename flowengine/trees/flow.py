@@ -17,7 +17,7 @@ from flowengine.trees.callbacks import find_callbacks
 from flowengine.trees.errors import InvalidTree
 from flowengine.trees.library import Library
 from flowengine.trees.limits import MAX_VISITS
-from flowengine.trees.loading import Shelf, Sources, Types, by_name, each_source
+from flowengine.trees.loading import Shelf, Sources, Types, by_name, each_source, raise_if_fatal
 from flowengine.trees.model import DEFAULT_TREE, SUBROUTINE, SUMMARY
 from flowengine.trees.outcome import INPUT
 from flowengine.trees.parsing import Host
@@ -78,16 +78,29 @@ class TreeFlow(FlowService):
         names = shelf.add(source, entry or DEFAULT_TREE)
         for each in () if callable(subroutines) else each_source(subroutines):
             shelf.add(each)
-        first = entry or (names[0] if len(names) == 1 else DEFAULT_TREE)
+        first = _entry_among(names, entry)
         if start is not None and first in names:
             shelf.allow_start_at(first, start)
         problems = library.take(shelf)
-        if first not in names:
-            advice = suggest(first, names, f"Pick one with `entry=`: {', '.join(map(repr, names[:30]))}.")
-            raise InvalidTree(f"there is no tree called {first!r}. {advice}", problems)
-        stem = None if isinstance(source, Mapping) else Path(os.path.abspath(source)).stem
+        _require_entry(first, names, problems)
         walk = library.walks[first]
-        return cls(walk, name or entry or stem or first, walk.tree.root if start is None else start, problems)
+        return cls(
+            walk,
+            name or _name_for(source, entry, first),
+            walk.tree.root if start is None else start,
+            problems,
+        )
+
+    @staticmethod
+    def outline_of(source: Source, *, entry: str | None = None) -> Outline:
+        """A tree's shape, for a diagram, with none of the actions, types or subroutines that `load` needs."""
+        shelf = Shelf(Host(), Rules(()))
+        names = shelf.add(source, entry or DEFAULT_TREE)
+        first, problems = _entry_among(names, entry), shelf.check("allow")
+        raise_if_fatal(problems)
+        _require_entry(first, names, problems)
+        library = Library(Host(), Rules(()), {}, None, None, None, None, MAX_VISITS)
+        return TreeWalk(shelf.trees[first], library).outline()._replace(name=_name_for(source, entry, first))
 
     def node(self, key: str) -> "TreeFlow":
         """A flow that runs one node's actions and selectors, without callbacks. Its result is the next key."""
@@ -128,6 +141,21 @@ class _LoneNode(TreeFlow):
     async def drive(self, frame: Frame) -> str | None:
         self._keep_input(frame)
         return await self._walk.visit_alone(frame, self._start)
+
+
+def _entry_among(names: list[str], entry: str | None) -> str:
+    return entry or (names[0] if len(names) == 1 else DEFAULT_TREE)
+
+
+def _require_entry(first: str, names: list[str], problems: list[Problem]) -> None:
+    if first not in names:
+        advice = suggest(first, names, f"Pick one with `entry=`: {', '.join(map(repr, names[:30]))}.")
+        raise InvalidTree(f"there is no tree called {first!r}. {advice}", problems)
+
+
+def _name_for(source: Source, entry: str | None, first: str) -> str:
+    stem = None if isinstance(source, Mapping) else Path(os.path.abspath(source)).stem
+    return entry or stem or first
 
 
 def _snapshot(value: Any) -> Any:
