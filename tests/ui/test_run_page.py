@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from contextlib import closing
 from datetime import timedelta
+from random import Random
 
 import pytest
 
@@ -23,6 +24,8 @@ from flowengine import (
     workflow,
 )
 from flowengine.ui import run_page as run_page_module
+from tests.core.model import Generator
+from tests.core.random_flows import build
 from tests.ui import scenes
 from tests.ui.scenes import HOSTILE, batch, done, fulfil, order, repair, review
 from tests.ui.support import Page, run_page
@@ -108,6 +111,15 @@ def test_a_tree_shows_its_node_and_responses(engine, client):
 def test_each_kind_of_stop_is_explained(engine, client, step, says):
     engine.execute(StaticFlowService(step, name="flow"), {}, id="a")
     assert says in run_page(client, "a").text
+
+
+def test_random_flows_show_their_state_and_errors(engine, client):
+    for seed in range(40):
+        flow = build(Generator(Random(seed)).flow()).with_options(name=f"flow-{seed}")
+        result = engine.execute(flow, {}, id=str(seed))
+        text = run_page(client, str(seed)).text
+        assert f"{seed} · {result.state.name.title()}" in text
+        assert all(str(error) in text for error in result.exceptions[:5]), seed
 
 
 def test_a_scheduled_run_becomes_due_and_then_overdue(engine, client, clock):
