@@ -37,14 +37,39 @@ def current_runtime() -> "AsyncRuntime":
 
 
 class LoopBell:
-    __slots__ = ("event", "runtime")
+    """Good for one wait."""
+
+    __slots__ = ("_event", "_runtime")
 
     def __init__(self, runtime: "AsyncRuntime") -> None:
-        self.runtime = runtime
-        self.event: anyio.Event | asyncio.Event = runtime.new_event()
+        self._runtime = runtime
+        self._event: Any = anyio.Event()
 
     def ring(self) -> None:
-        self.runtime.call_soon(self.event.set)
+        self._runtime.call_soon(self._event.set)
+
+    def rung(self) -> Awaitable[object]:
+        return self._event.wait()  # type: ignore[no-any-return]
+
+
+class _AsyncioBell(LoopBell):
+    """A bare future costs half of what an event does, and every durable step waits on one."""
+
+    __slots__ = ()
+
+    def __init__(self, runtime: "AsyncRuntime") -> None:
+        self._runtime = runtime
+        self._event = runtime._token.native_token.create_future()  # type: ignore[attr-defined]
+
+    def ring(self) -> None:
+        self._runtime.call_soon(self._set)
+
+    def _set(self) -> None:
+        if not self._event.done():
+            self._event.set_result(None)
+
+    def rung(self) -> Awaitable[object]:
+        return self._event  # type: ignore[no-any-return]
 
 
 class AsyncRuntime(Runtime):
@@ -61,7 +86,6 @@ class AsyncRuntime(Runtime):
         self._thread = get_ident()
         self._cancelled = anyio.get_cancelled_exc_class()
         self._on_asyncio = self._cancelled is asyncio.CancelledError
-        self.new_event = asyncio.Event if self._on_asyncio else anyio.Event
         self._no_limit: anyio.CapacityLimiter | None = None
         self.own_threads: StepThreads | None = None
         self._inbox: deque[Callable[[], object]] = deque()
@@ -83,8 +107,11 @@ class AsyncRuntime(Runtime):
         while self._inbox:
             self._inbox.popleft()()
 
+    def breathed(self) -> None:
+        self.next_breath = monotonic() + BREATH
+
     def bell(self) -> Bell:
-        return LoopBell(self)
+        return _AsyncioBell(self) if self._on_asyncio else LoopBell(self)
 
     def absorb(self, error: BaseException, scope: Scope) -> bool:
         if isinstance(error, BaseExceptionGroup) and error.split(self._cancelled)[1] is None:
@@ -105,12 +132,13 @@ class AsyncRuntime(Runtime):
     async def wait(self, bell: LoopBell, scope: Scope, timeout: float | None) -> None:
         try:
             if timeout is None and not scope.cancelled:
-                await bell.event.wait()
+                await bell.rung()
             else:
                 with anyio.move_on_after(timeout, shield=scope.cancelled):
-                    await bell.event.wait()
+                    await bell.rung()
         except self._cancelled as error:
             self.absorb(error, scope)
+        self.breathed()
 
     async def breathe(self, scope: Scope) -> None:
         try:
@@ -120,7 +148,7 @@ class AsyncRuntime(Runtime):
                 await anyio.lowlevel.checkpoint()
         except self._cancelled as error:
             self.absorb(error, scope)
-        self.next_breath = monotonic() + BREATH
+        self.breathed()
 
     async def notice_cancel(self, scope: Scope) -> None:
         try:
@@ -141,7 +169,7 @@ class AsyncRuntime(Runtime):
             self.absorb(error, scope)
             if job.withdraw():
                 raise Stopped from None
-        self.next_breath = monotonic() + BREATH
+        self.breathed()
         return await job.result(scope)
 
     async def resolve(self, awaitable: Awaitable[T], scope: Scope) -> T:

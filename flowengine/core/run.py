@@ -102,7 +102,7 @@ class Run:
         if isinstance(root, Frame):
             root.last = None
         self.top.last = None
-        for part in ("undo_log", "aside", "life"):
+        for part in ("undo_log", "aside", "life", "room"):
             self.__dict__.pop(part, None)
         self.top.__dict__.pop("_scope", None)
 

@@ -100,6 +100,9 @@ class Runtime(ABC):
     async def breathe(self, scope: Scope) -> None:  # noqa: B027
         """Lets the other tasks of the event loop run."""
 
+    def breathed(self) -> None:  # noqa: B027
+        """Notes that the other tasks of the event loop have just had their turn."""
+
     async def notice_cancel(self, scope: Scope) -> None:  # noqa: B027
         """Takes in a cancellation that was already pending."""
 

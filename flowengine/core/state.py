@@ -15,10 +15,9 @@ class ExecuteState(Enum):
     WAITING = "WAITING"
     HELD = "HELD"
 
-    @property
-    def is_final(self) -> bool:
+    def __init__(self, value: str) -> None:
+        self.is_final = value in ("COMPLETE", "FAIL", "CANCEL", "JUMP")
         """Whether the step or run has ended."""
-        return self in (COMPLETE, FAIL, CANCEL, JUMP)
 
     def __repr__(self) -> str:
         return str(self)

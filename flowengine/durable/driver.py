@@ -122,6 +122,8 @@ class Driver:
         finally:
             shown._state, shown._run = IDLE if lease.released is None else lease.released.state, None
             run.dismantle()
+            if not run.abandoned:  # else a step may still be running, and must find that it is too late
+                run.journal = None
 
     async def _drive(self, errand: Errand) -> FlowResult | None:
         run, lease = self.run, self.lease

@@ -49,17 +49,18 @@ class LoopErrand(Errand):
     """Keeps the event loop running."""
 
     async def wait(self, latch: Latch, timeout: float | None = None, *, shield: bool = False) -> None:
-        import anyio
-
         bell: Any = self.runtime.bell()
         latch.on_set = bell.ring
         if latch.is_set:
             return
         if timeout is None and not shield:
-            await bell.event.wait()
+            await bell.rung()
+            self.runtime.breathed()
         else:
+            import anyio
+
             with anyio.move_on_after(timeout, shield=shield):
-                await bell.event.wait()
+                await bell.rung()
 
     async def call(
         self,

@@ -160,6 +160,8 @@ class RunJournal(Journal):
 
     def conclude(self) -> None:
         """Stages how the run ended, and any writes by callbacks of steps that had already ended."""
+        if self._run.ending is None and not self._run.top._ledger.keys:
+            return
         with self._lock:
             while (arrival := self.recorder.record(self._run.top, [])) and arrival.error is not None:
                 log_error(f"run {self._run.id!r} dropped a write that came after its step", arrival.error)
