@@ -3,8 +3,8 @@
 from flowengine.durable.codec import Limits, Unloaded, traceback_text
 from flowengine.durable.engine import Engine
 from flowengine.durable.history import Attempt
-from flowengine.durable.reading import PendingSignal, Place, RunDetail, RunInfo, Unresumable
 from flowengine.durable.store import Delivery, Store
+from flowengine.durable.views import PendingSignal, Place, RunDetail, RunInfo, Unresumable
 
 __all__ = [
     "Attempt",

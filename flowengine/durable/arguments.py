@@ -10,8 +10,8 @@ from flowengine.core.service import FlowService
 from flowengine.core.state import ExecuteState
 from flowengine.core.waits import checked_topic
 from flowengine.durable.codec import Limits
-from flowengine.durable.reading import RunInfo
 from flowengine.durable.store import RunFilter, Store
+from flowengine.durable.views import RunInfo
 
 _LARGEST = 2**63 - 1
 
@@ -102,7 +102,7 @@ def _cursor(given: object, what: str) -> int | None:
     return number
 
 
-def _state(given: object) -> ExecuteState:
+def _state(given: Any) -> ExecuteState:
     try:
         return ExecuteState(given.upper() if isinstance(given, str) else given)
     except ValueError:

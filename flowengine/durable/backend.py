@@ -15,7 +15,7 @@ from flowengine.durable.committer import Committer
 from flowengine.durable.errand import block
 from flowengine.durable.keeper import Keeper
 from flowengine.durable.lease import Lease
-from flowengine.durable.outages import BRIEF, persistently
+from flowengine.durable.outages import BRIEF
 from flowengine.durable.store import Release, Store, StoredRun
 
 _CLOCK_CHECK_EVERY = 10.0
@@ -56,15 +56,11 @@ class Backend:
         """The database's time, or the given clock's, with no round trip."""
         return time.time() + self._skew if self.clock is None else self.clock.now().timestamp()
 
-    @property
-    def is_clock_stale(self) -> bool:
-        # By the wall clock, whose jumps are the very thing to notice.
-        return self.clock is None and not 0 < self._next_clock_check - time.time() <= _CLOCK_CHECK_EVERY
-
     def check_clock(self) -> None:
         """Measures how far this machine's clock is from the database's, if that was last done long ago."""
-        if self.is_clock_stale:
-            before, theirs, after = persistently(lambda: (time.time(), self.store.now(), time.time()))
+        # By the wall clock, whose jumps are the very thing to notice.
+        if self.clock is None and not 0 < self._next_clock_check - time.time() <= _CLOCK_CHECK_EVERY:
+            before, theirs, after = time.time(), self.store.now(), time.time()
             self._skew = 0.0 if before <= theirs <= after else theirs - (before + after) / 2
             self._next_clock_check = after + _CLOCK_CHECK_EVERY
 

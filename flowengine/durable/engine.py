@@ -1,35 +1,30 @@
 """The front of durable runs. It checks arguments and forwards; the modules beside it do the work."""
 
-import builtins
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import partial
-from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from flowengine.core.clock import Clock, Duration, to_seconds, to_timestamp
-from flowengine.core.errors import RunNotFound
 from flowengine.core.events import Event, FlowEvents
 from flowengine.core.result import FlowResult
-from flowengine.core.scope import Latch
 from flowengine.core.service import FlowService
-from flowengine.core.state import HELD, ExecuteState
 from flowengine.core.waits import checked_topic
 from flowengine.durable import arguments, operating, starting
 from flowengine.durable.backend import Backend
-from flowengine.durable.catalog import Catalog, Runnable, outline_from
+from flowengine.durable.catalog import Catalog, Runnable
 from flowengine.durable.codec import DEFAULT_LIMITS, Limits, dumps
 from flowengine.durable.errand import Errand, on_this_loop, on_this_thread
-from flowengine.durable.history import Attempt, moment, read_history
 from flowengine.durable.lent import call_lending
 from flowengine.durable.outages import persistently
-from flowengine.durable.reading import RunDetail, RunInfo, Unresumable, detail_of, info_of, result_of
+from flowengine.durable.reader import RunReader, not_found
 from flowengine.durable.shutdown import stopping_on_signals
 from flowengine.durable.starting import NewRun
-from flowengine.durable.store import Delivery, RunFilter, Store, StoredRun
+from flowengine.durable.store import Delivery, Store
 from flowengine.durable.stores import open_store
+from flowengine.durable.views import Unresumable
 
 if TYPE_CHECKING:
     from flowengine.durable.worker import Worker
@@ -37,7 +32,7 @@ if TYPE_CHECKING:
 Data = Mapping[Any, Any] | None
 
 
-class Engine(FlowEvents):
+class Engine(RunReader, FlowEvents):
     """Runs flows on a store: an SQLite file's path, a `postgresql://` URL or a `Store`. Thread-safe.
 
     `lease` is how long a dead owner keeps its runs. `limits` maps a flow's name to the most of its runs that
@@ -133,7 +128,7 @@ class Engine(FlowEvents):
         at: datetime | None = None,
         priority: int = 0,
         connection: Any = None,
-    ) -> builtins.list[FlowResult]:
+    ) -> list[FlowResult]:
         """`start` for each `id: data`, or for each data, in one transaction."""
         pairs = runs.items() if isinstance(runs, Mapping) else ((None, data) for data in runs)
         news = [self._new_run(flow, data, id, at, priority) for id, data in pairs]
@@ -236,7 +231,7 @@ class Engine(FlowEvents):
         send = backend.store.signal
         delivery = persistently(send, *letter) if connection is None else send(*letter, connection)
         if delivery is None:
-            raise _not_found(id)
+            raise not_found(id)
         if connection is None:
             backend.keeper.nudge(id)
             backend.wake()
@@ -264,99 +259,18 @@ class Engine(FlowEvents):
         data = dumps(payload, f"the payload for {topic!r}", self._backend.limits)
         return topic, data, os.urandom(16).hex() if key is None else arguments.checked_key(key)
 
-    # Reading
+    # Operating
 
-    def get(self, id: str) -> FlowResult:
-        """The run as last saved. An instance of a class that is not imported reads as `Unloaded`."""
-        return result_of(self._load(id), self._backend.limits)
-
-    async def get_async(self, id: str) -> FlowResult:
-        return await on_this_loop().call(self.get, id)
-
-    def wait(self, id: str, timeout: Duration | None = None) -> FlowResult:
-        """Waits, driving nothing, until the run has ended or is held. Raises `TimeoutError`."""
-        return on_this_thread(self._wait, id, timeout)
-
-    async def wait_async(self, id: str, timeout: Duration | None = None) -> FlowResult:
-        return await self._wait(on_this_loop(), id, timeout)
-
-    async def _wait(self, errand: Errand, id: str, timeout: Duration | None) -> FlowResult:
-        give_up = None if timeout is None else monotonic() + to_seconds(timeout, "timeout")
-        for pause in starting.poll_pauses():
-            released = Latch()
-            with self._backend.watching(id, released.set):
-                run = await errand.call(self.info, id)
-                if run.state.is_final or (run.state is HELD and run.due_at is None):
-                    result = await errand.call(self.get, id)
-                    if result.state is run.state:
-                        return result
-                if give_up is not None and monotonic() >= give_up:
-                    break
-                await errand.wait(released, pause if give_up is None else min(pause, give_up - monotonic()))
-        raise TimeoutError(f"run {id!r} is still {run.state.name}")
-
-    def info(self, id: str) -> RunInfo:
-        """Where the run stands, without reading its saved state."""
-        if (summary := persistently(self._backend.store.summary, self._known_id(id))) is None:
-            raise _not_found(id)
-        return info_of(summary)
-
-    def inspect(self, id: str) -> RunDetail:
-        """The run with the steps that it is in, its unread signals and its flow's shape."""
-        stored = self._load(id)
-        outline = persistently(self._backend.store.outline, stored.outline)
-        return detail_of(stored, self._backend.limits, None if outline is None else outline_from(outline))
-
-    def history(self, id: str, *, last: int | None = None) -> builtins.list[Attempt]:
-        """Every attempt that has ended, oldest first; or the `last` so many, without reading the others."""
-        count = None if last is None else arguments.checked_count(last, "last")
-        if (found := read_history(self._backend.store, self._known_id(id), count)) is None:
-            raise _not_found(id)
-        return found
-
-    def now(self) -> datetime:
-        """The time by which runs fall due: the database's, or that of the given clock."""
-        self._backend.check_clock()
-        return moment(self._backend.now())
-
-    def list(
-        self,
-        *,
-        state: ExecuteState | str | Iterable[ExecuteState | str] | None = None,
-        flow: str | FlowService | None = None,
-        id_prefix: str | None = None,
-        before: int | RunInfo | None = None,
-        after: int | RunInfo | None = None,
-        limit: int = 100,
-    ) -> builtins.list[RunInfo]:
-        """Runs, newest first; give a page's last as `before` for the next. From `after=0` on, oldest first."""
-        where: RunFilter = arguments.run_filter(state, flow, id_prefix, before, after, limit)
-        return [info_of(run) for run in persistently(self._backend.store.find, where)]
-
-    def counts(self, flow: str | None = None) -> dict[ExecuteState, int]:
-        """How many runs, of one flow or of all, are in each state that has any."""
-        counts: dict[ExecuteState, int] = {}
-        for (name, state), number in persistently(self._backend.store.counts).items():
-            if number and flow in (None, name):
-                counts[state] = counts.get(state, 0) + number
-        return counts
-
-    def stored_flows(self) -> builtins.list[str]:
-        """The names of the flows that have runs in the store."""
-        return sorted({name for (name, _), runs in persistently(self._backend.store.counts).items() if runs})
-
-    def check(self) -> builtins.list[Unresumable]:
+    def check(self) -> list[Unresumable]:
         """The unfinished runs that the registered code could not resume, and why. Changes nothing."""
         return [*operating.unresumable(self._backend, self._catalog.flows)]
-
-    # Operating
 
     def cancel(self, id: str) -> bool:
         """Asks the run to stop. Its owner, or the next worker, undoes its steps. False if it had ended."""
         backend = self._backend
         state = persistently(backend.store.request_cancel, self._known_id(id), backend.given_time())
         if state is None:
-            raise _not_found(id)
+            raise not_found(id)
         backend.keeper.nudge(id)
         backend.wake()
         return not state.is_final
@@ -379,25 +293,12 @@ class Engine(FlowEvents):
     def prune(self, older_than: Duration | datetime) -> int:
         """Deletes the runs that ended that long ago, and as old history of the others. Gives their number."""
         backend = self._backend
-        backend.check_clock()
+        persistently(backend.check_clock)
         if isinstance(older_than, datetime):
             before = to_timestamp(older_than, "older_than")
         else:
             before = backend.now() - to_seconds(older_than, "older_than") + 1e-6  # a fake clock stands still
         return persistently(backend.store.prune, before)
 
-    def _known_id(self, id: str) -> str:
-        self._backend.check_open()
-        return arguments.findable_id(id)
-
-    def _load(self, id: str) -> StoredRun:
-        if (stored := persistently(self._backend.store.load, self._known_id(id))) is None:
-            raise _not_found(id)
-        return stored
-
     def _flow_event(self, name: str) -> Event[Any]:
         return self._backend.audience.event(name)
-
-
-def _not_found(id: str) -> RunNotFound:
-    return RunNotFound(f"there is no run with the id {id!r}")

@@ -13,8 +13,8 @@ from flowengine.durable.codec import dumps, loads
 from flowengine.durable.errand import block
 from flowengine.durable.loading import RETRY_ROW, check_undos, load, prepare
 from flowengine.durable.outages import persistently
-from flowengine.durable.reading import Unresumable
 from flowengine.durable.store import Claim, RunFilter, StoredRun
+from flowengine.durable.views import Unresumable
 
 _PAGE = 500
 
@@ -68,7 +68,7 @@ def retry(
             prepare(load(stored, flow, backend.limits), request)
     except CannotResume as reason:
         raise RunConflict(f"run {id!r} cannot be retried that way: {reason}") from None
-    backend.check_clock()
+    persistently(backend.check_clock)
     claim = Claim(os.urandom(16).hex(), backend.lease, {stored.summary.flow: None}, id=id, force=True)
     claimed = persistently(backend.store.claim, claim, backend.given_time())
     is_unchanged = bool(claimed) and claimed[0].version == stored.version

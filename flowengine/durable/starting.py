@@ -25,8 +25,8 @@ from flowengine.durable.layout import Layout
 from flowengine.durable.lease import Lease
 from flowengine.durable.loading import Loaded
 from flowengine.durable.outages import BRIEF, persistently
-from flowengine.durable.reading import result_of
 from flowengine.durable.store import Claim, Create, Receipt, StoredRun
+from flowengine.durable.views import result_of
 
 
 class NewRun(Request):
@@ -62,6 +62,7 @@ class NewRun(Request):
                 backend.outlines.add(self._shape.digest)
 
     def take(self) -> Create:
+        self._backend.check_clock()  # here, since this thread may block
         self.put_outline()
         return self.create
 
@@ -160,8 +161,6 @@ def poll_pauses() -> Iterator[float]:
 
 async def execute(errand: Errand, backend: Backend, new: NewRun, limit: int | None) -> FlowResult:
     """Drives the run, or waits for whoever does, until it ends, parks or is held."""
-    if backend.is_clock_stale:
-        await errand.call(backend.check_clock)
     if limit is None:
         new.create.token, new.create.lease = new.create.nonce, backend.lease
     await new.store(errand)

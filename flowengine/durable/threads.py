@@ -28,7 +28,8 @@ class OnDemand:
                 thread = Thread(target=self._run, name=self._name, daemon=True)
                 thread.start()
                 self._thread = thread
-        self._bell.ring()
+        if self._bell.lock.locked():  # else it has been rung already
+            self._bell.ring()
 
     def pause(self, seconds: float) -> None:
         """For `serve`: sleeps, unless the thread is to stop."""

@@ -10,7 +10,9 @@ from flowengine.core.result import FlowResult
 from flowengine.core.state import WAITING
 from flowengine.durable import head as heads
 from flowengine.durable.catalog import Runnable
+from flowengine.durable.codec import digest
 from flowengine.durable.engine import Engine
+from flowengine.durable.heap import Heap
 from flowengine.durable.store import Create, Receipt, Store, Write
 from flowengine.durable.stores import open_store
 from flowengine.testing.clock import FakeClock
@@ -83,4 +85,10 @@ class _CrashingCommit:
         assert stored is not None
         before = heads.current_rows(stored.rows, heads.contents(stored.head).rows)
         written = {**(write.rows or {}), **heads.contents(write.head).rows}
-        return before != heads.current_rows(stored.rows, written)
+        after = heads.current_rows(stored.rows, written)
+        # A resumed run may save the same values in other rows, and would never get past a crash there.
+        return before != after and _fingerprint(before) != _fingerprint(after)
+
+
+def _fingerprint(rows: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {cell: digest(value) for cell, value in Heap.load(rows)[1].items()}
