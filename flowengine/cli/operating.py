@@ -175,9 +175,7 @@ def ui(store: str | None, host: str, port: int, token: str | None, read_only: bo
         try:
             from flowengine.ui import serve
         except ImportError as error:
-            raise FlowError(
-                f"the dashboard needs the 'ui' extra, which is not installed ({error})"
-            ) from error
+            raise FlowError(str(error)) from error  # it names the extra
         log_safely()
         serve(engine, host=host, port=port, token=token, read_only=read_only)
 

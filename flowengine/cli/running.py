@@ -53,6 +53,8 @@ def run(
     from flowengine.cli import documents, views
 
     given = options.read_json_object(data, "--input")
+    if id == "":  # most likely an unset shell variable
+        raise BadInput("--id is empty")
     if id is not None and store is None:
         raise BadInput("--id names a stored run, so it needs --store")
     log_safely()

@@ -1,7 +1,7 @@
 """Lets handlers wrap an attempt or a run in a context manager, in the very context where its code runs."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from flowengine.core.result import Failure
     from flowengine.core.run import Run
     from flowengine.core.visit import Visit
+
+Handlers = tuple[Callable[[Any], Any], ...]
 
 
 class StepEntry(NamedTuple):
@@ -38,19 +40,19 @@ class RunEntry:
     failures: "tuple[Failure, ...]" = ()
 
 
-def enter_step(visit: "Visit") -> ExitStack | None:
+def enter_step(visit: "Visit") -> "Entered | None":
     """The caller closes what this gives, once the attempt's end is recorded."""
     handlers = visit._parent._audience.handlers("step_entered")
     return (
-        _enter(handlers, StepEntry(visit, visit._undoing, visit._index, visit._total)) if handlers else None
+        Entered(handlers, StepEntry(visit, visit._undoing, visit._index, visit._total)) if handlers else None
     )
 
 
 @contextmanager
-def run_entered(run: "Run", handlers: Iterable[Callable[[Any], Any]]) -> Iterator[RunEntry]:
+def run_entered(run: "Run", handlers: Handlers) -> Iterator[RunEntry]:
     """The caller sets the entry's state if the run ends."""
     entry = RunEntry(run.id, run.flow.name, run.journal is not None, dict(run.headers))
-    with _enter(handlers, entry):
+    with closing(Entered(handlers, entry)):
         try:
             if run.journal is not None and entry.headers != run.headers:
                 run.headers = dict(entry.headers)
@@ -63,7 +65,7 @@ def run_entered(run: "Run", handlers: Iterable[Callable[[Any], Any]]) -> Iterato
             entry.failures = run.failures
 
 
-def gather_headers(handlers: Iterable[Callable[[Any], Any]]) -> dict[str, str]:
+def gather_headers(handlers: Handlers) -> dict[str, str]:
     """Asks the handlers of `run_storing` for a new run's headers."""
     headers: dict[str, str] = {}
     for handler in handlers:
@@ -71,21 +73,27 @@ def gather_headers(handlers: Iterable[Callable[[Any], Any]]) -> dict[str, str]:
     return headers
 
 
-def _enter(handlers: Iterable[Callable[[Any], Any]], entry: object) -> ExitStack:
-    stack = ExitStack()
+class Entered:
+    """The context managers that handlers gave. They are never told of an exception, so can swallow none."""
 
-    def enter(manager: AbstractContextManager[object]) -> None:
-        manager.__enter__()
-        stack.callback(_guarded, manager.__exit__, None, None, None)  # so it can swallow nothing of the run's
+    def __init__(self, handlers: Handlers, entry: object) -> None:
+        self._exits: list[Callable[..., object]] = []
+        for at, handler in enumerate(handlers):
+            if handler not in handlers[:at]:  # once for a handler that is on both a flow and its engine
+                try:
+                    if (manager := handler(entry)) is not None:
+                        manager.__enter__()
+                        self._exits.append(manager.__exit__)
+                except Exception as error:
+                    log_error(f"event handler {handler!r} raised", error)
 
-    for at, handler in enumerate(known := tuple(handlers)):
-        if handler not in known[:at] and (manager := _guarded(handler, entry)) is not None:
-            _guarded(enter, manager)  # only once for a handler that is on both a flow and its engine
-    return stack
+    def close(self) -> None:
+        while self._exits:
+            _guarded(self._exits.pop(), None, None, None)
 
 
-def _guarded(call: Callable[..., Any], *arguments: object) -> Any:
+def _guarded(call: Callable[..., Any], *arguments: object) -> None:
     try:
-        return call(*arguments)
+        call(*arguments)
     except Exception as error:
         log_error(f"event handler {call!r} raised", error)

@@ -37,7 +37,8 @@ STYLE = f"""
 .fe-diagram text {{ fill: var(--fe-text); font-family: Helvetica, Arial, sans-serif; white-space: pre }}
 .fe-diagram :is(path, polygon, ellipse) {{ stroke: var(--fe-ink); fill: var(--fe-ink); fill-opacity: var(--fe-tint) }}
 .fe-diagram :is(.fe-arrow polygon, .fe-kind-point ellipse) {{ fill-opacity: 1 }}
-.fe-diagram :is(.fe-step text ~ text, .fe-group text, .fe-arrow text, .fe-skipped text) {{ fill: var(--fe-faint) }}
+.fe-diagram :is(.fe-step text ~ text, .fe-headings text, .fe-arrow text, .fe-skipped text) {{ fill: var(--fe-faint) }}
+.fe-diagram .fe-headings {{ stroke: var(--fe-page); stroke-width: 5; stroke-linejoin: round; paint-order: stroke }}
 .fe-diagram .fe-step {{ --fe-tint: 0.08 }}
 .fe-diagram .fe-group {{ --fe-tint: 0.025 }}
 .fe-diagram :is(.fe-complete, .fe-taken) {{ --fe-ink: var(--fe-complete) }}
@@ -79,6 +80,7 @@ def draw(drawing: Drawing, style: bool) -> str:
     if style:
         SubElement(svg, "style").text = STYLE
     canvas = SubElement(svg, "g", transform=source[0].attrib["transform"])
+    headings = Element("g", {"class": "fe-headings"})
     boxes = {box.id: box for box in drawing.top.walk()}
     for shapes in source[0].findall("g"):
         id = shapes.attrib["id"]
@@ -92,7 +94,9 @@ def draw(drawing: Drawing, style: bool) -> str:
             if shape.tag != "title" and shape.get("fill") != _BLANK:
                 SubElement(group, shape.tag, {k: v for k, v in shape.items() if k not in ("fill", "stroke")})
         for blank in shapes.iterfind(f"polygon[@fill='{_BLANK}']"):
-            _write(group, label_of(part), blank.attrib["points"])
+            is_heading = isinstance(part, Box) and part.inside
+            _write(headings if is_heading else group, label_of(part), blank.attrib["points"])
+    canvas.append(headings)  # last, so that an arrow into a block passes behind its name
     return tostring(svg, encoding="unicode") + "\n"
 
 

@@ -11,7 +11,7 @@ _UNSAFE_IN_LINE = re.compile(rf"[\t\n{_UNSAFE}]")
 def one_line(text: str, most: int | None = None) -> str:
     """The text with every control character spelt out, as in `\\x1b`, and cut to `most` characters."""
     if most is None:
-        return _UNSAFE_IN_LINE.sub(_spelt_out, text)
+        return text if text.isprintable() else _UNSAFE_IN_LINE.sub(_spelt_out, text)
     line = one_line(text[: most + 1])
     return line if len(line) <= most else f"{line[: most - 1]}…"
 

@@ -54,7 +54,7 @@ class _Spans:
         )
         attributes = {"flowengine.run_id": entry.id, "flowengine.flow": one_line(entry.flow)}
         span = self.tracer.start_span(one_line(entry.flow), outer, attributes=attributes)
-        with _inside(span, outer):
+        with _Inside(span, outer):
             if entry.durable and not trace.get_current_span(outer).get_span_context().is_valid:
                 propagate.inject(entry.headers)  # the trace starts here, so later spans hang from this one
             yield
@@ -72,7 +72,7 @@ class _Spans:
         if entry.index is not None:
             attributes["flowengine.index"] = entry.index
         span = self.tracer.start_span(f"undo {name}" if entry.undoing else name, attributes=attributes)
-        with _inside(span, None):
+        with _Inside(span, None):
             yield
             _note_end(span, WAITING if visit.state is RUNNING else visit.state, visit.failures)
             for failure in visit.failures:
@@ -80,14 +80,18 @@ class _Spans:
                     span.record_exception(failure.exception)
 
 
-@contextmanager
-def _inside(span: "trace.Span", outer: "context.Context | None") -> Iterator[None]:
-    token = context.attach(trace.set_span_in_context(span, outer))
-    try:
-        yield
-    finally:
-        span.end()
-        context.detach(token)
+class _Inside:
+    """Makes a span current, and ends it. `use_span` would do, but takes no other context and is slower."""
+
+    def __init__(self, span: "trace.Span", outer: "context.Context | None") -> None:
+        self._span, self._context = span, trace.set_span_in_context(span, outer)
+
+    def __enter__(self) -> None:
+        self._token = context.attach(self._context)
+
+    def __exit__(self, *_: object) -> None:
+        self._span.end()
+        context.detach(self._token)
 
 
 def _note_end(span: "trace.Span", state: ExecuteState, failures: tuple[Failure, ...]) -> None:

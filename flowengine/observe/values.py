@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 import sys
 from collections import deque
 from collections.abc import Collection, Mapping, Set
@@ -72,12 +73,23 @@ def from_json(text: str, what: str) -> Any:
             parse_constant=_finite,
         )
     except json.JSONDecodeError as error:
-        problem = f"{error.msg} (line {error.lineno}, column {error.colno}). Text goes in double quotes"
+        problem = f"{error.msg} (line {error.lineno}, column {error.colno}). {_likely_cause(error)}"
     except RecursionError:
         problem = "it is nested too deeply"
     except ValueError as error:
         problem = one_line(str(error), 120)
     raise DefinitionError(f"{what} is not valid JSON: {problem}")
+
+
+def _likely_cause(error: json.JSONDecodeError) -> str:
+    before, found = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 1]
+    if not error.doc.strip():
+        return "It is empty"
+    if found in ("/", "#"):
+        return "JSON has no comments"
+    if re.match(r",\s*[]}]", before[-1:] + found) or re.match(r",\s*[]}]", error.doc[error.pos :]):
+        return "JSON allows no comma after the last item"
+    return "Remove the Markdown fence" if found == "`" else "Text goes in double quotes"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

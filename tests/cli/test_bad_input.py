@@ -24,7 +24,7 @@ from flowengine import Engine
         (["run", "app:order", "--input", "@absent.json"], "cannot read"),
         (["run", "app:order", "--actions", "fixes"], "for a tree's file"),
         (["run", "app:review", "--store", "new.db"], "needs 'doc'"),
-        (["run", "app:order", "--store", "new.db", "--id", ""], "id must be"),
+        (["run", "app:order", "--store", "new.db", "--id", ""], "--id is empty"),
         (["run", "tree.json"], "--actions"),
         (["run", "absent.json"], "cannot read the file"),
         (["graph", "app:order", "--format", "png"], "'png' is not one of"),

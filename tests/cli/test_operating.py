@@ -28,7 +28,7 @@ def test_a_waiting_run_is_found_signalled_and_finished(cli, store_url):
     assert "COMPLETE order o-1" in cli.work().stderr
     run = cli.json("show", "o-1")
     assert (run["id"], run["flow"], run["state"], run["result"]) == ("o-1", "order", "COMPLETE", "shipped")
-    receipt = {"$type": "app:Receipt", "amount": "400"}
+    receipt = {"$type": "app.Receipt", "amount": "400"}
     assert run["context"] == {"total": 400, "receipt": receipt, "verdict": {"ok": True}}
     assert [(entry["step"], entry["state"]) for entry in run["history"]] == [
         ("charge", "COMPLETE"),

@@ -10,9 +10,9 @@ from enum import IntEnum
 import pydantic
 import pytest
 
-from flowengine import Unloaded
+from flowengine import DefinitionError, Unloaded
 from flowengine.observe.text import block, one_line
-from flowengine.observe.values import jsonable, pretty, preview
+from flowengine.observe.values import from_json, jsonable, pretty, preview
 
 
 @dataclass
@@ -72,3 +72,18 @@ def test_controls_are_spelt_out():
     text = "é\n\t\x1b[0m\r\x9b\u202e\ud800"
     assert one_line(text) == r"é\n\t\x1b[0m\r\x9b\u202e\ud800"
     assert block(text) == "é\n\t" + r"\x1b[0m\r\x9b\u202e\ud800"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (" ", "empty"),
+        ("// note\n1", "comments"),
+        ("[1,\n]", "comma"),
+        ("```\n1\n```", "fence"),
+        ("yes", "quotes"),
+    ],
+)
+def test_bad_json_is_told_its_cause(text, cause):
+    with pytest.raises(DefinitionError, match=cause):
+        from_json(text, "the payload")
