@@ -41,12 +41,10 @@ def apply(changes: Sequence[Create | Write], transaction: Transaction) -> tuple[
     for name in _ORDER:
         if name in batches:
             transaction.each(name, batches[name])
-    return transaction.each("created", batches["created"]), transaction.each("written", batches["written"])
+    return transaction.each("created", batches["create"]), transaction.each("written", batches["lock"])
 
 
 def _add_create(batches: _Batches, create: Create, now: float | None) -> None:
-    fence = {"id": create.id, "nonce": create.nonce}
-    batches["created"].append(fence)
     batches["create"].append(
         {
             "id": create.id,
@@ -64,34 +62,42 @@ def _add_create(batches: _Batches, create: Create, now: float | None) -> None:
         }
     )
     for name, value in create.rows.items():
-        batches["create_row"].append({**fence, "name": encode_name(name), "value": value})
+        batches["create_row"].append(
+            {"id": create.id, "nonce": create.nonce, "name": encode_name(name), "value": value}
+        )
 
 
 def _add_write(batches: _Batches, write: Write, now: float | None) -> None:
-    fence = {"number": write.number, "token": write.token, "version": write.version}
-    batches["lock"].append({"number": write.number})
-    batches["written"].append({"number": write.number, "now": now})
+    # One mapping serves every statement, each of which takes the names that it needs.
+    checkpoint = {
+        "number": write.number,
+        "token": write.token,
+        "version": write.version,
+        "head": write.head,
+        "progress": write.progress,
+        "now": now,
+    }
+    batches["lock"].append(checkpoint)
     if write.rows:
         for name, value in write.rows.items():
-            row = {**fence, "name": encode_name(name), "value": value}
+            row = {**checkpoint, "name": encode_name(name), "value": value}
             batches["delete_row" if value is None else "put_row"].append(row)
     if write.history is not None:
-        batches["append_history"].append({**fence, "page": write.history, "now": now})
+        batches["append_history"].append({**checkpoint, "page": write.history})
     for letter in write.consumed:
-        batches["consume"].append({**fence, "letter": letter})
+        batches["consume"].append({**checkpoint, "letter": letter})
     for topic in write.unlisten:
-        batches["unlisten"].append({**fence, "topic": topic})
+        batches["unlisten"].append({**checkpoint, "topic": topic})
     for topic in write.listen:
-        batches["listen"].append({**fence, "topic": topic})
-    checkpoint = {**fence, "head": write.head, "progress": write.progress}
+        batches["listen"].append({**checkpoint, "topic": topic})
     release = write.release
     if release is not None:
-        batches["release"].append(checkpoint | _release_values(write, release, now))
+        batches["release"].append(checkpoint | _release_values(write, release))
     if release is None or release.if_mail is not None:
         batches["advance"].append(checkpoint)
 
 
-def _release_values(write: Write, release: Release, now: float | None) -> dict[str, Any]:
+def _release_values(write: Write, release: Release) -> dict[str, Any]:
     return {
         "state": release.state.name,
         "due_at": release.due_at,
@@ -100,7 +106,6 @@ def _release_values(write: Write, release: Release, now: float | None) -> dict[s
         "if_mail": release.if_mail,
         "clear_cancel": release.clear_cancel,
         "released_by": _signature(write),
-        "now": now,
     }
 
 

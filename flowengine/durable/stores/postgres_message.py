@@ -4,6 +4,7 @@ The server has the whole of it before it takes a lock, and commits without heari
 that freezes blocks nobody, and a pooler such as PgBouncer has no session state to lose.
 """
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -25,16 +26,15 @@ _TIMES = {"now": "statement_timestamp()", "clock": "clock_timestamp()"}
 
 # Each gives the items of an array. psycopg can write arrays too, but that took most of a large batch's time.
 def _plain_items(values: list[Any]) -> str:
-    return ",".join(map(str, values)).replace("None", "NULL")
+    return json.dumps(values)[1:-1]  # PostgreSQL reads null, true and Infinity in any letter case.
 
 
-def _text_items(values: list[str | None]) -> str:
-    return ",".join(
-        [
-            "NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-            for text in values
-        ]
-    )
+def _text_items(values: list[Any]) -> str:
+    if None in values:
+        return ",".join(["NULL" if text is None else _text_items([text]) for text in values])
+    if '"' in (together := "".join(values)) or "\\" in together:
+        values = [text.replace("\\", "\\\\").replace('"', '\\"') for text in values]
+    return '"' + '","'.join(values) + '"'
 
 
 def _bytes_items(values: list[bytes]) -> str:
