@@ -11,7 +11,7 @@ from flowengine.core.result import Outcome
 from flowengine.core.state import CANCEL
 from flowengine.core.step import spec_of
 from flowengine.workflows.bookmark import Bookmark
-from flowengine.workflows.errors import NotAStep, WorkflowStopped
+from flowengine.workflows.errors import NotAStep, WorkflowStopped, without_our_frames
 from flowengine.workflows.program import Activation
 from flowengine.workflows.support import AFRESH
 
@@ -54,8 +54,8 @@ class Driver:
             if outcome.failures:
                 self._frame.adopt(outcome)
             return self._stop()
-        if outcome.failed:
-            return outcome.exception
+        if outcome.failed and outcome.exception is not None:
+            return without_our_frames(outcome.exception)
         if outcome.finishes:
             return self._leave("finish", outcome.result)
         if outcome.jump_to is not None:

@@ -71,6 +71,16 @@ def test_a_failed_step_shows_its_pause_and_its_own_line(run):
     assert text.count("in careless") == 1
 
 
+def test_nothing_of_ours_stands_between_nested_workflows_in_a_traceback(clock):
+    @workflow
+    def outer():
+        yield careless()
+
+    (error,) = outer().execute(clock=clock).exceptions
+    names = [entry.name for entry in traceback.extract_tb(error.__traceback__)]
+    assert names[-3:] == ["outer", "careless", "explode"]
+
+
 def test_a_traceback_marks_the_expression(clock):
     (error,) = divide(0).execute(clock=clock).exceptions
     last = traceback.extract_tb(error.__traceback__)[-1]
