@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.forked import CAN_FORK, run_forked
+
 TREE = {
     "Tree": {
         "Root": {
@@ -47,18 +49,23 @@ class Cli:
         self.started.append(subprocess.Popen(command, cwd=self.folder, env=self.env, **pipes | options))
         return self.started[-1]
 
-    def __call__(self, *arguments, code=0, stdin=b""):
-        process = self.start(*arguments)
-        out, err = (stream.decode() for stream in process.communicate(stdin, timeout=150))
-        assert process.returncode == code, out + err
+    def __call__(self, *arguments, code=0, stdin=b"", fresh=False):
+        """`fresh` starts a new interpreter, for a test of how the command starts or what it imports."""
+        if fresh or not CAN_FORK:
+            process = self.start(*arguments)
+            written, ended = process.communicate(stdin, timeout=150), process.returncode
+        else:
+            ended, *written = run_forked(arguments, self.folder, self.env, stdin)
+        out, err = (stream.decode() for stream in written)
+        assert ended == code, out + err
         return subprocess.CompletedProcess(arguments, code, out, err)
 
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
 
-    def refuses(self, *arguments, code=2):
+    def refuses(self, *arguments, code=2, **options):
         """Gives the one line that says why."""
-        done = self(*arguments, code=code)
+        done = self(*arguments, code=code, **options)
         assert done.stdout in ("", "the app is starting\n")
         [line] = done.stderr.replace("the app is starting\n", "").splitlines()
         assert line.startswith("error: ")

@@ -102,7 +102,7 @@ def test_users_text_stays_text(stored):
 
 def test_a_narrow_encoding_is_no_error(stored):
     stored.env["PYTHONIOENCODING"] = "ascii"
-    assert r"\u65e5" in stored("run", "app:wide", "--id", "日").stdout
+    assert r"\u65e5" in stored("run", "app:wide", "--id", "日", fresh=True).stdout
 
 
 def test_a_huge_run_is_folded_but_json_is_whole(stored):
