@@ -1,12 +1,13 @@
 """The commands that need only a store, and never create one."""
 
 import re
+from shlex import quote
 
 import click
 
 from flowengine import CannotResume, FlowError
 from flowengine.cli import options
-from flowengine.cli.exits import Exit
+from flowengine.cli.exits import BadInput, Exit
 from flowengine.cli.output import answer, log_safely, remark, write_json, write_lines
 from flowengine.cli.targets import existing_store
 from flowengine.observe.text import counted
@@ -16,11 +17,11 @@ from flowengine.observe.text import counted
 @options.store_option
 @click.option("--state", "states", metavar="STATE", multiple=True, help="Such as fail, or waiting,held.")
 @click.option("--flow", metavar="NAME", help="Only this flow's runs.")
-@click.option("--id-prefix", metavar="TEXT", help="Only runs whose id starts with this.")
+@click.option("--id-prefix", metavar="TEXT", help="Only ids that start with this, in the order of ids.")
 @click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="How many. Default: 50.")
-@click.option("--before", type=int, metavar="NUMBER", help="The next page: runs older than this one.")
+@click.option("--before", metavar="CURSOR", help="The next page, as the end of the last one names it.")
 @click.option("--oldest", is_flag=True, help="Oldest first, which is where stuck runs are.")
-@click.option("--after", type=int, metavar="NUMBER", help="The next page of --oldest.")
+@click.option("--after", metavar="CURSOR", help="The next page of --oldest.")
 @options.json_option
 def list_runs(
     store: str | None,
@@ -28,17 +29,20 @@ def list_runs(
     flow: str | None,
     id_prefix: str | None,
     limit: int,
-    before: int | None,
+    before: str | None,
     oldest: bool,
-    after: int | None,
+    after: str | None,
     as_json: bool,
 ) -> None:
     """List stored runs, newest first."""
-    after = 0 if oldest and after is None else after
+    if before is not None and (oldest or after is not None):
+        raise BadInput("--before pages from the newest, so it goes with neither --oldest nor --after")
+    below, above = (given if id_prefix else _run_number(given) for given in (before, after))
+    above = 0 if oldest and above is None else above
     wanted = [name.strip() for names in states for name in names.split(",")]
     with existing_store(store) as engine:
         runs = engine.list(
-            state=wanted, flow=flow, id_prefix=id_prefix, before=before, after=after, limit=limit + 1
+            state=wanted, flow=flow, id_prefix=id_prefix, before=below, after=above, limit=limit + 1
         )
         now = engine.now()
     if as_json:
@@ -54,8 +58,17 @@ def list_runs(
             "No runs match." if wanted or flow or id_prefix or before or after else "The store has no runs."
         )
     if len(runs) > limit:
-        cursor = f"{'--before' if after is None else '--after'} {runs[limit - 1].number}"
+        last = runs[limit - 1]
+        cursor = (
+            f"{'--before' if above is None else '--after'} {quote(last.id) if id_prefix else last.number}"
+        )
         remark(f"There are more: add {cursor} for the next page, or raise --limit.")
+
+
+def _run_number(cursor: str | None) -> int | None:
+    if cursor is not None and not re.fullmatch("[0-9]{1,18}", cursor):
+        raise BadInput(f"without --id-prefix, a page's cursor is a run's number, not {cursor!r}")
+    return None if cursor is None else int(cursor)
 
 
 @click.command()

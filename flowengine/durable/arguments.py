@@ -85,13 +85,14 @@ def run_filter(
     if before is not None and after is not None:
         raise DefinitionError("give before, for newest first, or after, for oldest first; not both")
     name = flow.name if isinstance(flow, FlowService) else flow
+    cursor = _id_cursor if id_prefix else _cursor
     return RunFilter(
         [_state(one) for one in states],
         None if name is None else checked_topic(name, "flow"),
         checked_topic(id_prefix, "id_prefix") if id_prefix else None,
-        _cursor(before, "before"),
+        cursor(before, "before"),
         checked_count(limit, "limit"),
-        _cursor(after, "after"),
+        cursor(after, "after"),
     )
 
 
@@ -100,6 +101,17 @@ def _cursor(given: object, what: str) -> int | None:
     if number is not None and (type(number) is not int or abs(number) > _LARGEST):
         raise DefinitionError(f"{what} must be a run from the last page, or its number, not {number!r:.80}")
     return number
+
+
+def _id_cursor(given: object, what: str) -> str | None:
+    id = given.id if isinstance(given, RunInfo) else given
+    if id is None or id in (0, ""):
+        return None if id is None else ""
+    if not isinstance(id, str):
+        raise DefinitionError(
+            f"with id_prefix, {what} must be a run from the last page, or its id, not {id!r:.80}"
+        )
+    return checked_topic(id, what)
 
 
 def _state(given: Any) -> ExecuteState:

@@ -83,11 +83,14 @@ class RunReader:
         state: ExecuteState | str | Iterable[ExecuteState | str] | None = None,
         flow: str | FlowService | None = None,
         id_prefix: str | None = None,
-        before: int | RunInfo | None = None,
-        after: int | RunInfo | None = None,
+        before: int | str | RunInfo | None = None,
+        after: int | str | RunInfo | None = None,
         limit: int = 100,
     ) -> builtins.list[RunInfo]:
-        """Runs, newest first; give a page's last as `before` for the next. From `after=0` on, oldest first."""
+        """Runs, newest first; give a page's last as `before` for the next. From `after=0` on, oldest first.
+
+        With `id_prefix` they go by id rather than by age: highest first, or from `after=0` on, lowest first.
+        """
         where: RunFilter = arguments.run_filter(state, flow, id_prefix, before, after, limit)
         return [info_of(run) for run in persistently(self._backend.store.find, where)]
 

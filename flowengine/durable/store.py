@@ -175,11 +175,12 @@ class RunFilter:
     states: Collection[ExecuteState] = ()
     flow: str | None = None
     id_prefix: str | None = None
-    before: int | None = None
-    """Only runs with a lower `number`: the cursor for paging."""
+    """With this, the order and the cursors go by id, as UTF-8 bytes, since no index has a range of ids by age."""
+    before: int | str | None = None
+    """Only runs with a lower `number`, or id: the cursor for paging."""
     limit: int = 100
-    after: int | None = None
-    """In place of `before`: only runs with a higher `number`, and oldest first."""
+    after: int | str | None = None
+    """In place of `before`: only runs with a higher `number`, or id, and lowest first."""
 
 
 class Store(ABC):

@@ -20,7 +20,10 @@ def page(request: Request) -> Response:
     state, flows = query.get("state", "").upper() or None, engine.stored_flows()
     flow = asking.meant(query.get("flow", ""), flows) or query.get("flow") or None
     search, is_oldest_first = query.get("q", "").strip(), query.get("order") == "oldest"
-    before, after = asking.number(request, "before"), asking.number(request, "after")
+    # A search goes by id, and so do its cursors.
+    before, after = (
+        query.get(side) if search else asking.number(request, side) for side in ("before", "after")
+    )
     is_first_page = before is None and after is None
     if is_first_page and is_oldest_first:
         after = 0
@@ -34,8 +37,8 @@ def page(request: Request) -> Response:
         runs.reverse()
     back, on = ("before", "after") if is_oldest_first else ("after", "before")
     has_previous, has_next = (has_more, True) if is_backwards else (not is_first_page, has_more)
-    previous = here(**{back: runs[0].number}) if runs and has_previous else None
-    following = here(**{on: runs[-1].number}) if runs and has_next else None
+    previous = here(**{back: runs[0].id if search else runs[0].number}) if runs and has_previous else None
+    following = here(**{on: runs[-1].id if search else runs[-1].number}) if runs and has_next else None
 
     if search and is_first_page:
         runs = _with_exact_match(engine, search, runs)

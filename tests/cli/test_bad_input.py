@@ -12,6 +12,8 @@ from flowengine import Engine
         (["show"], "Missing argument"),
         (["list"], "FLOWENGINE_STORE"),
         (["list", "--store", ""], "is empty"),
+        (["list", "--before", "run-3"], "a run's number"),
+        (["list", "--before", "3", "--oldest"], "neither --oldest"),
         (["run", "nowhere:flow"], "no module 'nowhere'"),
         (["run", "app"], "try app:order"),
         (["run", "app:oder"], "has no 'oder'; try app:order"),

@@ -99,6 +99,9 @@ def test_list_filters_and_pages(many):
     assert ids("--id-prefix", "run-4") == ["4"]
     assert ids("--before", re.search(r"--before (\d+)", many("list", "--limit", "2").stderr)[1]) == [*"210"]
     assert ids("--oldest", "--limit", "2") == ["0", "1"]
+    assert "add --before run-3 " in many("list", "--id-prefix", "run", "--limit", "2").stderr
+    assert ids("--id-prefix", "run", "--before", "run-3") == [*"210"]
+    assert ids("--id-prefix", "run", "--after", "run-2") == [*"34"]
 
 
 def test_a_store_given_before_the_command_beats_the_environment(many):
@@ -145,5 +148,6 @@ def test_the_manuals_session_works(cli):
     (cli.folder / "shop.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     cli.env["FLOWENGINE_STORE"] = "orders.db"
     for command, promised in re.findall(r"^\$ flowengine (.*)\n((?:[^$`].*\n)*)", page, re.MULTILINE):
-        assert re.sub(r"\S+Z", "", promised) in re.sub(r"\S+Z", "", cli(*shlex.split(command)).stdout)
+        said = cli(*shlex.split(command), fresh=True).stdout
+        assert re.sub(r"\S+Z", "", promised) in re.sub(r"\S+Z", "", said)
     assert cli.json("show", "order-17")["state"] == "COMPLETE"

@@ -40,15 +40,18 @@ def test_a_due_run_that_no_worker_takes_is_flagged(engine, client, clock):
     assert "Overdue" in listed(client).text
 
 
+@pytest.mark.parametrize("sort", ["", "oldest"])
 @pytest.mark.parametrize(
-    ("sort", "on", "back"), [("", "Older", "Newer"), ("oldest", "Newer", "Older")], ids=["newest", "oldest"]
+    ("search", "on", "back"), [("", "Older", "Newer"), ("a-", "Lower ids", "Higher ids")]
 )
-def test_paging_keeps_the_filters_and_goes_both_ways(engine, client, store_url, sort, on, back):
-    engine.start_many(fulfil(), {f"{kind}-{n}": {} for n in range(120) for kind in "ab"})
-    pages = [listed(client, q="a-", flow="fulfil", state="idle", order=sort)]
+def test_paging_keeps_the_filters_and_goes_both_ways(engine, client, store_url, sort, search, on, back):
+    ids = [f"a-{n} &é" for n in range(120)]
+    engine.start_many(fulfil(), {id: {} for id in ids})
+    engine.start(review("plan"), id="a-5")
+    ids, (on, back) = sorted(ids) if search else ids, (back, on) if sort else (on, back)
+    pages = [listed(client, q=search, flow="fulfil", state="idle", order=sort)]
     while address := pages[-1].link(on):
         pages.append(Page(client.get(address)))
-    ids = [f"a-{n}" for n in range(120)]
     assert [id for page in pages for id in page.run_ids] == (ids if sort else ids[::-1])
 
     second = Page(client.get(pages[2].link(back)))
@@ -59,7 +62,7 @@ def test_paging_keeps_the_filters_and_goes_both_ways(engine, client, store_url, 
 
 def test_a_pasted_id_comes_first_whatever_the_filters(engine, client):
     engine.start_many(fulfil(), {id: {} for id in ["order-1", *(f"order-1{n}" for n in range(60))]})
-    assert listed(client, q=" order-1\n").run_ids[:2] == ["order-1", "order-159"]
+    assert listed(client, q=" order-1\n").run_ids[:2] == ["order-1", "order-19"]
     assert listed(client, q="order-1", state="FAIL").run_ids == ["order-1"]
 
 

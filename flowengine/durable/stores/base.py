@@ -211,14 +211,14 @@ class SqlStore(Store):
 
         groups = None
         if where.states or where.flow is not None:
-            groups = [
-                {"flow": flow, "state": state}
-                for flow, state, _ in self._query("counts", {})
+            groups = {
+                (flow, state): int(runs)
+                for flow, state, runs in self._query("counts", {})
                 if passes(flow, records.state_of(state))
-            ]
+            }
         numbers = listing.first_numbers(self._query_each, where, groups)
-        rows = sorted(self._query_each("summaries", _by_number(numbers)), reverse=where.after is None)
-        found = map(records.summary_of, rows)
+        rows = {row[0]: row for row in self._query_each("summaries", _by_number(numbers))}
+        found = (records.summary_of(rows[number]) for number in numbers if number in rows)
         return [run for run in found if passes(run.flow, run.state)]  # It may have moved on meanwhile.
 
     def counts(self) -> dict[tuple[str, ExecuteState], int]:

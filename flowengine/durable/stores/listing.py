@@ -1,63 +1,69 @@
-"""Finds the newest or oldest runs that pass a filter without reading the others."""
+"""Finds the first runs that pass a filter without reading the others."""
 
 import heapq
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from flowengine.durable.store import RunFilter
-from flowengine.durable.stores.statements import Reader, Rows, Values
+from flowengine.durable.stores.statements import Reader, Rows
+
+Groups = Mapping[tuple[str, str], int]
+"""The pairs of flow and state to look in, each with how many runs it has."""
 
 _HIGHEST = 2**63 - 1
 _AFTER_ANY_ID = "\U0010ffff" * 126
-# Counting an entry of the index of ids costs about this much less than fetching a run.
-_COUNTS_PER_FETCH = 32
 
 
-def first_numbers(read: Reader, where: RunFilter, groups: Sequence[Values] | None) -> list[int]:
-    """The numbers of the runs. `groups` are the pairs of flow and state to look in; None is all."""
-    if where.after is not None:
-        end, cursor = "oldest", where.after
-    else:
-        end, cursor = "newest", _HIGHEST if where.before is None else min(where.before, _HIGHEST)
+def first_numbers(read: Reader, where: RunFilter, groups: Groups | None) -> list[int]:
+    """The numbers of the runs, in the order to list them. With no `groups`, it looks in all."""
     limit = min(where.limit, 2**31)
-    if limit <= 0 or groups == []:
+    if limit <= 0 or groups == {}:
         return []
     if where.id_prefix:
-        return _with_prefix(read, where.id_prefix, groups, end, cursor, limit)
-    return [number for number, _ in _page(read, groups, end, cursor, limit)]
+        return _by_id(read, where, groups, limit)
+    if where.after is not None:
+        end, cursor = "oldest", int(where.after)
+    else:
+        end, cursor = "newest", _HIGHEST if where.before is None else min(int(where.before), _HIGHEST)
+    return [number for number, _ in _by_age(read, groups, end, cursor, limit)]
 
 
-def _page(read: Reader, groups: Sequence[Values] | None, end: str, cursor: int, limit: int) -> Rows:
+def _by_age(read: Reader, groups: Groups | None, end: str, cursor: int, limit: int) -> Rows:
     page = {"cursor": cursor, "limit": limit}
     first = heapq.nlargest if end == "newest" else heapq.nsmallest
     if groups is None:
         return first(limit, read(end, [page]))
-    return first(limit, read(f"{end}_in_group", [{**group, **page} for group in groups]))
+    return first(limit, read(f"{end}_in_group", [{"flow": f, "state": s, **page} for f, s in groups]))
 
 
-def _with_prefix(
-    read: Reader, prefix: str, groups: Sequence[Values] | None, end: str, cursor: int, limit: int
-) -> list[int]:
-    """No index orders a range of ids by age, so two searches take turns, on a growing budget.
+def _by_id(read: Reader, where: RunFilter, groups: Groups | None, limit: int) -> list[int]:
+    """No index has both the id and the state, since every change of state would pay for it.
 
-    Going through the runs by age ends soon if the prefix is common; reading its whole range, if it is rare.
+    So this goes through the ids on a growing budget, until reading the whole of the groups is cheaper.
     """
+    prefix, is_rising = where.id_prefix or "", where.after is not None
     if re.search("[\0\ud800-\udfff]", prefix):
         return []
-    ids = {"low": prefix, "high": prefix + _AFTER_ANY_ID}
+    low, high = prefix, prefix + _AFTER_ANY_ID
+    if is_rising:
+        low = max(low, _next_id(str(where.after)))
+    elif where.before is not None:
+        high = min(high, str(where.before))
     found: list[int] = []
     budget = limit
-    while True:
-        page = _page(read, groups, end, cursor, budget)
-        found += [number for number, id in page if id.startswith(prefix)]
+    while groups is None or budget < sum(groups.values()):
+        ids = read(
+            "lowest_ids" if is_rising else "highest_ids", [{"low": low, "high": high, "limit": budget}]
+        )
+        page = sorted(ids, reverse=not is_rising)
+        found += [number for _, number, flow, state in page if groups is None or (flow, state) in groups]
         if len(found) >= limit or len(page) < budget:
             return found[:limit]
-        cursor = page[-1][0]
-        most = budget * _COUNTS_PER_FETCH
-        [(matches,)] = read("count_ids", [{**ids, "limit": most}])
-        if matches < most:
-            rest = {**ids, "cursor": cursor, "limit": limit}
-            anywhere: Values = {"flow": None, "state": None}
-            further = read(f"{end}_with_ids", [{**rest, **group} for group in groups or [anywhere]])
-            return (found + sorted((number for (number,) in further), reverse=end == "newest"))[:limit]
+        low, high = (_next_id(page[-1][0]), high) if is_rising else (low, page[-1][0])
         budget *= 4
+    rest = [(id, number) for number, id in _by_age(read, groups, "oldest", 0, 2**31) if low <= id < high]
+    return (found + [number for _, number in sorted(rest, reverse=not is_rising)])[:limit]
+
+
+def _next_id(id: str) -> str:
+    return id + "\1"  # no id has a NUL

@@ -247,16 +247,28 @@ class RunContract:
         ):
             passing = [
                 id
-                for id, its_flow, state in reversed(runs)
+                for id, its_flow, state in (sorted(runs) if prefix else runs)
                 if flow in (None, its_flow) and state in (among or states) and id.startswith(prefix)
             ]
             where = {"flow": flow, "states": among, "id_prefix": prefix}
-            assert find(store, limit=2, **where) == passing[:2]
-            before = load(store, passing[:2][-1]).summary.number if passing else 0
-            assert find(store, limit=50, before=before, **where) == passing[2:52]
-            assert find(store, limit=2, after=0, **where) == passing[::-1][:2]
-            after = load(store, passing[-2:][0]).summary.number if passing else 0
-            assert find(store, limit=50, after=after, **where) == passing[::-1][2:52]
+            for side, start, ids in (
+                ("before", None, passing[::-1]),
+                ("after", "" if prefix else 0, passing),
+            ):
+                assert find(store, limit=2, **where, **{side: start}) == ids[:2]
+                if ids:
+                    last = load(store, ids[:2][-1]).summary
+                    cursor = last.id if prefix else last.number
+                    assert find(store, limit=50, **where, **{side: cursor}) == ids[2:52]
+
+    def test_find_by_id_needs_no_run_at_its_cursor_and_reaches_a_rare_flow(self, store: Store) -> None:
+        ids = sorted(f"r{mark}{n}" for mark in ("", "Z", "a", "é", "\uffff", "😀") for n in range(20))
+        rare = [ids[0], ids[3], ids[60], ids[-4], ids[-1]]
+        store.commit([new_run(id, "rare" if id in rare else "flow") for id in [*ids[1::2], *ids[::2]]], T0)
+        assert find(store, id_prefix="r", after="rZ", limit=200) == ids[20:]
+        assert find(store, id_prefix="r", before="s", limit=200) == ids[::-1]
+        assert find(store, id_prefix="r", flow="rare", after="", limit=4) == rare[:4]
+        assert find(store, id_prefix="r", flow="rare", limit=4) == rare[:0:-1]
 
     def test_counts_follow_every_change_of_state(self, store: Store) -> None:
         add(store, "idle", "other")

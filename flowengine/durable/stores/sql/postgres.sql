@@ -303,15 +303,6 @@ SELECT number, id FROM unnest(:flow::text[], :state::text[]) b (flow, state), LA
     ORDER BY state DESC, number DESC LIMIT :limit
 ) newest;
 
--- name: count_ids
-SELECT count(*) FROM (SELECT FROM flowengine.runs WHERE id >= :low AND id < :high ORDER BY id LIMIT :limit) ids;
-
--- name: newest_with_ids
-WITH matching AS MATERIALIZED (SELECT number, flow, state FROM flowengine.runs WHERE id >= :low AND id < :high)
-SELECT number FROM matching m JOIN unnest(:flow::text[], :state::text[]) b (flow, state)
-    ON b.flow IS NULL OR m.flow = b.flow AND m.state = b.state
-WHERE number < :cursor ORDER BY number DESC LIMIT :limit;
-
 -- name: oldest
 SELECT number, id FROM flowengine.runs WHERE number > :cursor ORDER BY number LIMIT :limit;
 
@@ -321,12 +312,6 @@ SELECT number, id FROM unnest(:flow::text[], :state::text[]) b (flow, state), LA
     WHERE flow = b.flow AND state <= b.state AND (state, number) > (b.state, :cursor)
     ORDER BY state, number LIMIT :limit
 ) oldest;
-
--- name: oldest_with_ids
-WITH matching AS MATERIALIZED (SELECT number, flow, state FROM flowengine.runs WHERE id >= :low AND id < :high)
-SELECT number FROM matching m JOIN unnest(:flow::text[], :state::text[]) b (flow, state)
-    ON b.flow IS NULL OR m.flow = b.flow AND m.state = b.state
-WHERE number > :cursor ORDER BY number LIMIT :limit;
 
 -- name: prune
 WITH gone AS (

@@ -17,6 +17,12 @@ SELECT number FROM flowengine.runs
 WHERE flow IN (SELECT flow FROM flowengine.counts) AND state = 'RUNNING' AND token = :token
 ORDER BY priority DESC, number;
 
+-- name: lowest_ids
+SELECT id, number, flow, state FROM flowengine.runs WHERE id >= :low AND id < :high ORDER BY id LIMIT :limit;
+
+-- name: highest_ids
+SELECT id, number, flow, state FROM flowengine.runs WHERE id >= :low AND id < :high ORDER BY id DESC LIMIT :limit;
+
 -- name: prunable
 SELECT number FROM flowengine.runs
 WHERE number > :after AND (

@@ -202,26 +202,12 @@ SELECT number, id FROM flowengine.runs WHERE number < :cursor ORDER BY number DE
 SELECT number, id FROM flowengine.runs INDEXED BY flowengine_runs_by_state
 WHERE flow = :flow AND state = :state AND number < :cursor ORDER BY number DESC LIMIT :limit;
 
--- name: count_ids
-SELECT count(*) FROM (SELECT 1 FROM flowengine.runs WHERE id >= :low AND id < :high LIMIT :limit);
-
--- name: newest_with_ids
--- A unary plus keeps the planner on the index of ids.
-SELECT number FROM flowengine.runs
-WHERE id >= :low AND id < :high AND +number < :cursor AND (:flow IS NULL OR +flow = :flow AND +state = :state)
-ORDER BY +number DESC LIMIT :limit;
-
 -- name: oldest
 SELECT number, id FROM flowengine.runs WHERE number > :cursor ORDER BY number LIMIT :limit;
 
 -- name: oldest_in_group
 SELECT number, id FROM flowengine.runs INDEXED BY flowengine_runs_by_state
 WHERE flow = :flow AND state = :state AND number > :cursor ORDER BY number LIMIT :limit;
-
--- name: oldest_with_ids
-SELECT number FROM flowengine.runs
-WHERE id >= :low AND id < :high AND +number > :cursor AND (:flow IS NULL OR +flow = :flow AND +state = :state)
-ORDER BY +number LIMIT :limit;
 
 -- name: prune
 SELECT number FROM flowengine.runs
