@@ -17,10 +17,24 @@ STANDS_FOR = "__flowengine_stands_for__"
 """The attribute of a stand-in class that holds the stored names of the real class and of its ancestors."""
 
 
+_stacks: dict[object, str] = {}
+"""Formatting a stack costs several checkpoints, and a failing step tends to fail in the same place."""
+_MOST_STACKS = 256
+
+
 def _stack(error: BaseException) -> str:
     """The frames it has passed through, including those before it was saved."""
     earlier: str = vars(error).get(_RECORD, ("", ""))[0]
-    return "".join(traceback.format_tb(error.__traceback__)) + earlier
+    places, at = [], error.__traceback__
+    while at is not None:
+        places.append((at.tb_frame.f_code, at.tb_frame.f_code.co_filename, at.tb_lasti, at.tb_lineno))
+        at = at.tb_next
+    text = _stacks.get(key := tuple(places))
+    if text is None:
+        if len(_stacks) >= _MOST_STACKS:
+            _stacks.clear()
+        text = _stacks[key] = "".join(traceback.format_tb(error.__traceback__))
+    return text + earlier
 
 
 def _message(error: BaseException) -> str:
