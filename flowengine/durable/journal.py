@@ -174,7 +174,11 @@ class RunJournal(Journal):
 
     def unlisten(self, listened: Collection[str], topics: Collection[str]) -> None:
         with self._lock:
-            listening = self.listening = (self.listening or Counter()) - Counter(listened)
+            listening = self.listening = self.listening or Counter()
+            for topic in listened:
+                listening[topic] -= 1
+                if not listening[topic]:
+                    del listening[topic]
             # A signal ends the listening in the store, so another wait on its topic must start it again.
             self.recorder.mail_changes += ((LISTEN if listening[t] else UNLISTEN, t) for t in topics)
 
