@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import api_reference
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -42,3 +44,8 @@ def test_links_lead_to_files(page):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_no_page_installs_the_unrelated_package_of_the_same_name(page):
     assert not re.search(r"pip install\s+[\"']?flowengine", page.read_text(encoding="utf-8"))
+
+
+def test_the_api_reference_says_what_the_source_does():
+    page = api_reference.PAGE.read_text(encoding="utf-8")
+    assert page == api_reference.reference(), "run `python -m tests.api_reference`"
