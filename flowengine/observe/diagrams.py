@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from flowengine.core.outline import Outline
 from flowengine.observe.dot import as_markup, dot_source
-from flowengine.observe.drawing import POINT, Box, Drawing
+from flowengine.observe.drawing import HEADING, POINT, Box, Drawing
 
 if TYPE_CHECKING:
     from flowengine.observe.trail import Trail
@@ -29,13 +29,15 @@ def _mermaid_boxes(group: Box, indent: str) -> Iterator[str]:
         if box.kind == POINT:
             yield f'{indent}{box.id}((" "))'
         elif box.inside:
-            yield f'{indent}subgraph {box.id}["{_mermaid_text(box.heading)}"]'
+            yield f'{indent}subgraph {box.id}[" "]'
             yield from _mermaid_boxes(box, indent + "    ")
             yield f"{indent}end"
         else:
             left, right = {"wait": ("([", "])"), "each": ("[[", "]]")}.get(box.kind, ("[", "]"))
             text = "<br>".join(map(_mermaid_text, [box.label, *box.notes]))
             yield f'{indent}{box.id}{left}"{text}"{right}'
+            if box.kind == HEADING:
+                yield f"{indent}style {box.id} fill:none,stroke:none"
 
 
 def _mermaid_text(text: str) -> str:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 POINT = "point"
 """The kind of the dots where a flow starts, forks and joins."""
+HEADING = "heading"
+"""The kind of a block's name. Arrows enter the block through it, so that a layout leads none across it."""
 _LONGEST_LABEL = 40
 _MOST_NOTES = 5
 _PRESSING = frozenset({"failed", "running", "waiting", "held"})
@@ -32,11 +34,6 @@ class Box:
     path: Path | None = None
     mark: str | None = None
     inside: "list[Box]" = attrs.field(factory=list)
-
-    @property
-    def heading(self) -> str:
-        """A group's label and notes, as one line."""
-        return f"{self.label} ({', '.join(self.notes)})" if self.notes else self.label
 
     def walk(self) -> "Iterator[Box]":
         """Every box in this one, at any depth."""
@@ -109,18 +106,24 @@ class Drawing:
     def _fill(self, group: Box, outline: Outline, path: Path) -> tuple[Box, Box]:
         """Draws a composite's children. Gives the boxes where it is entered and left."""
         side_by_side = outline.kind in ("parallel", "any")
-        start = self._box(group, POINT) if side_by_side or is_graph(outline) else None
+        start = None
+        if group is not self.top:
+            start = self._box(group, HEADING)
+            start.label = f"{group.label} ({', '.join(group.notes)})" if group.notes else group.label
+        elif side_by_side or is_graph(outline):
+            start = self._box(group, POINT)
         steps = [self._step(group, child, (*path, child.name)) for child in outline.children]
-        if start is None:
+        if start is not None:
+            first = steps if side_by_side else steps[:1]
+            self.arrows += [Arrow(start.id, step.entry.id, taken=_ran(step.box)) for step in first]
+        if side_by_side:
+            last = steps
+        elif is_graph(outline):
+            last = self._follow_edges(outline, path, steps)
+        else:
             for before, after in pairwise(steps):
                 self._lead(before, after.entry, _ran(after.box) or _passed(before.box, after.box))
             last = steps[-1:]
-        elif side_by_side:
-            self.arrows += [Arrow(start.id, step.entry.id, taken=_ran(step.box)) for step in steps]
-            last = steps
-        else:
-            self.arrows.append(Arrow(start.id, steps[0].entry.id, taken=_ran(steps[0].box)))
-            last = self._follow_edges(outline, path, steps)
         if group is self.top or (len(last) == 1 and last[0].handler is None):
             return start or steps[0].entry, last[0].exit
         end = self._box(group, POINT)

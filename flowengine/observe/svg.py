@@ -10,10 +10,9 @@ from threading import Lock
 from unicodedata import east_asian_width
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
-import pygraphviz  # type: ignore[import-untyped]
-
+from flowengine.core.errors import FlowError
 from flowengine.observe.dot import Label, dot_source, label_of
-from flowengine.observe.drawing import Box, Drawing
+from flowengine.observe.drawing import HEADING, Box, Drawing
 from flowengine.observe.text import one_line
 
 _COLOURS = {  # light, dark
@@ -37,8 +36,7 @@ STYLE = f"""
 .fe-diagram text {{ fill: var(--fe-text); font-family: Helvetica, Arial, sans-serif; white-space: pre }}
 .fe-diagram :is(path, polygon, ellipse) {{ stroke: var(--fe-ink); fill: var(--fe-ink); fill-opacity: var(--fe-tint) }}
 .fe-diagram :is(.fe-arrow polygon, .fe-kind-point ellipse) {{ fill-opacity: 1 }}
-.fe-diagram :is(.fe-step text ~ text, .fe-headings text, .fe-arrow text, .fe-skipped text) {{ fill: var(--fe-faint) }}
-.fe-diagram .fe-headings {{ stroke: var(--fe-page); stroke-width: 5; stroke-linejoin: round; paint-order: stroke }}
+.fe-diagram :is(.fe-step text ~ text, .fe-heading text, .fe-arrow text, .fe-skipped text) {{ fill: var(--fe-faint) }}
 .fe-diagram .fe-step {{ --fe-tint: 0.08 }}
 .fe-diagram .fe-group {{ --fe-tint: 0.025 }}
 .fe-diagram :is(.fe-complete, .fe-taken) {{ --fe-ink: var(--fe-complete) }}
@@ -61,6 +59,12 @@ _LINE_HEIGHT = 1.25
 
 @lru_cache(maxsize=64)  # a page that follows a run asks for the same layout again and again
 def _laid_out(dot: str) -> bytes:
+    try:
+        import pygraphviz  # type: ignore[import-untyped]
+    except ModuleNotFoundError:
+        raise FlowError(
+            'SVG needs the `svg` extra: in a clone of flowengine, run pip install ".[svg]". Mermaid and DOT do not'
+        ) from None
     with _graphviz:
         graph = pygraphviz.AGraph(string=dot)
         try:
@@ -80,7 +84,6 @@ def draw(drawing: Drawing, style: bool) -> str:
     if style:
         SubElement(svg, "style").text = STYLE
     canvas = SubElement(svg, "g", transform=source[0].attrib["transform"])
-    headings = Element("g", {"class": "fe-headings"})
     boxes = {box.id: box for box in drawing.top.walk()}
     for shapes in source[0].findall("g"):
         id = shapes.attrib["id"]
@@ -94,9 +97,7 @@ def draw(drawing: Drawing, style: bool) -> str:
             if shape.tag != "title" and shape.get("fill") != _BLANK:
                 SubElement(group, shape.tag, {k: v for k, v in shape.items() if k not in ("fill", "stroke")})
         for blank in shapes.iterfind(f"polygon[@fill='{_BLANK}']"):
-            is_heading = isinstance(part, Box) and part.inside
-            _write(headings if is_heading else group, label_of(part), blank.attrib["points"])
-    canvas.append(headings)  # last, so that an arrow into a block passes behind its name
+            _write(group, label_of(part), blank.attrib["points"])
     return tostring(svg, encoding="unicode") + "\n"
 
 
@@ -124,7 +125,8 @@ def _write(group: Element, label: Label, corners: str) -> None:
 
 
 def _describe(group: Element, box: Box) -> None:
-    classes = ["fe-group" if box.inside else "fe-step", f"fe-kind-{re.sub('[^a-z0-9]', '-', box.kind)}"]
+    role = "fe-group" if box.inside else "fe-heading" if box.kind == HEADING else "fe-step"
+    classes = [role, f"fe-kind-{re.sub('[^a-z0-9]', '-', box.kind)}"]
     group.set("class", " ".join([*classes, f"fe-{box.mark}"] if box.mark else classes))
     if box.path is not None:
         path = one_line("/".join(box.path), 500) or box.label

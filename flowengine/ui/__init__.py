@@ -2,6 +2,7 @@
 
 try:
     import jinja2  # noqa: F401
+    import pygraphviz  # type: ignore[import-untyped]  # noqa: F401
     import starlette  # noqa: F401
     import uvicorn  # noqa: F401
 except ModuleNotFoundError as missing:

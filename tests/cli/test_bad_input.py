@@ -96,3 +96,13 @@ def test_an_unknown_state_or_an_id_in_use(stored):
     stored("run", "app:wide", "--id", "x")
     assert "one of IDLE" in stored.refuses("list", "--state", "stuck")
     assert "already exists" in stored.refuses("run", "app:order", "--id", "x", code=1)
+
+
+def test_a_missing_extra_is_named(stored):
+    (stored.folder / "pygraphviz.py").write_text("raise ModuleNotFoundError(name='pygraphviz')")
+    stored.env["PYTHONPATH"] = str(stored.folder)
+    Engine(stored.env["FLOWENGINE_STORE"]).close()
+    assert '".[svg]"' in stored.refuses("graph", "app:order", "-o", "order.svg", fresh=True)
+    assert not (stored.folder / "order.svg").exists()
+    assert '".[ui]"' in stored.refuses("ui", "--port", "0", fresh=True)
+    assert stored("graph", "app:order", "--format", "dot", fresh=True).stdout.startswith("digraph")

@@ -16,6 +16,7 @@ from flowengine import (
     ForEachStep,
     Outline,
     ParallelStep,
+    SequenceStep,
     Signal,
     Sleep,
     StaticFlowService,
@@ -71,8 +72,38 @@ def test_blocks_fork_and_join_and_handlers_rejoin():
     flow = StaticFlowService(
         ok("a", on_error=ok("mend")), ok("b"), ParallelStep("p", ok("c"), ok("d")), ok("e")
     )
-    forks = {("b", ""), ("", "c"), ("", "d"), ("c", ""), ("d", ""), ("", "e")}
+    forks = {
+        ("b", "p (parallel)"),
+        ("p (parallel)", "c"),
+        ("p (parallel)", "d"),
+        ("c", ""),
+        ("d", ""),
+        ("", "e"),
+    }
     assert arrows(flow.outline()) == {("a", "b"), ("a", "mend"), ("mend", "b")} | forks
+
+
+def points_along(path):
+    """Of an SVG path made of cubic curves."""
+    corners = [complex(float(x), float(y)) for x, y in re.findall(r"([-\d.]+),([-\d.]+)", path)]
+    for at in range(0, len(corners) - 1, 3):
+        a, b, c, d = corners[at : at + 4]
+        for t in (n / 40 for n in range(41)):
+            yield (1 - t) ** 3 * a + 3 * t * (1 - t) * ((1 - t) * b + t * c) + t**3 * d
+
+
+def test_no_arrow_crosses_the_name_of_a_block():
+    inner = SequenceStep("in order", ok("x"), AnyOf("whichever", Signal("y"), Signal("z")))
+    block = ParallelStep("notify everybody in the firm", ok("mail"), ok("sms"), inner, on_error=ok("mend"))
+    svg = ElementTree.fromstring(to_svg(StaticFlowService(ok("a"), block, ok("b")).outline()))
+    names = [text for text in svg.iterfind(".//{*}text") if text.text.endswith(")")]
+    lines = [path.get("d") for path in svg.iterfind(".//*[@class='fe-arrow']/{*}path")]
+    assert len(names) == 3 and lines
+    for name in names:
+        x, y, half = float(name.get("x")), float(name.get("y")), len(name.text) * 2.5
+        assert not [
+            p for line in lines for p in points_along(line) if abs(p.real - x) < half and y - 9 < p.imag < y
+        ]
 
 
 @workflow
