@@ -150,13 +150,16 @@ def cancel(id: str, store: str | None, as_json: bool) -> Exit:
 @click.argument("id")
 @options.store_option
 @click.option("--from-step", metavar="NAME", help="Go on from this step, pause or node.")
+@click.option("--new-step", is_flag=True, help="That step is only in code newer than the run.")
 @click.option("--values", metavar="JSON", help="Locals to give a workflow, as an object.")
 @options.json_option
-def retry(id: str, store: str | None, from_step: str | None, values: str | None, as_json: bool) -> None:
+def retry(
+    id: str, store: str | None, from_step: str | None, new_step: bool, values: str | None, as_json: bool
+) -> None:
     """Make a failed or held run due again."""
     given = options.read_json_object(values, "--values")
     with existing_store(store) as engine:
-        engine.retry(id, from_step, values=given)
+        engine.retry(id, from_step, values=given, new_step=new_step)
         state = engine.info(id).state.name
     answer(as_json, {"id": id, "state": state}, f"Run {id!r} is due again. A worker will take it up.")
 

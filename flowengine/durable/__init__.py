@@ -3,6 +3,7 @@
 from flowengine.durable.codec import Limits, Unloaded, traceback_text
 from flowengine.durable.engine import Engine
 from flowengine.durable.history import Attempt
+from flowengine.durable.retry_targets import retry_targets
 from flowengine.durable.store import Delivery, Store
 from flowengine.durable.views import PendingSignal, Place, RunDetail, RunInfo, Unresumable
 
@@ -18,5 +19,6 @@ __all__ = [
     "Store",
     "Unloaded",
     "Unresumable",
+    "retry_targets",
     "traceback_text",
 ]

@@ -20,6 +20,7 @@ from flowengine.durable.errand import Errand, on_this_loop, on_this_thread
 from flowengine.durable.lent import call_lending
 from flowengine.durable.outages import persistently
 from flowengine.durable.reader import RunReader, not_found
+from flowengine.durable.retry_targets import check_target
 from flowengine.durable.shutdown import stopping_on_signals
 from flowengine.durable.starting import NewRun
 from flowengine.durable.store import Delivery, Store
@@ -279,15 +280,23 @@ class Engine(RunReader, FlowEvents):
         return await on_this_loop().call(self.cancel, id)
 
     def retry(
-        self, id: str, from_step: str | None = None, *, values: Mapping[str, Any] | None = None
+        self,
+        id: str,
+        from_step: str | None = None,
+        *,
+        values: Mapping[str, Any] | None = None,
+        new_step: bool = False,
     ) -> None:
         """Makes a failed or held run due. It redoes what was undone, and goes on from where it stopped.
 
-        `from_step` moves it to that step, pause or node; `values` gives locals to a workflow.
+        `from_step` moves it to that step, pause or node; `values` gives locals to a workflow. Without the
+        flow's code, the name must be in the run's stored outline, unless the run is held or it is a `new_step`.
         """
         arguments.check_repair(from_step, values)
         stored = self._load(id)
         flow = self._catalog.flows.get(stored.summary.flow)
+        if flow is None and from_step is not None and not new_step:
+            check_target(self.inspect(id), from_step)
         operating.retry(self._backend, stored, flow, from_step, values or {})
 
     def prune(self, older_than: Duration | datetime) -> int:

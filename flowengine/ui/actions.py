@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from flowengine import DefinitionError, Delivery, Engine, FlowError, RunConflict
+from flowengine.durable import retry_targets
 from flowengine.observe.values import from_json
 from flowengine.ui import asking, run_page
 from flowengine.ui.rendering import link, sentence, status_of
@@ -63,5 +64,7 @@ def retry(engine: Engine, id: str, fields: Mapping[str, str]) -> str:
     values = from_json(text, "the box of locals") if text else {}
     if not isinstance(values, dict):
         raise DefinitionError('the locals must be a JSON object, such as {"postage": 3}')
-    engine.retry(id, fields.get("from_step", "").strip() or None, values=values)
+    typed = fields.get("from_step", "")
+    step = typed and (asking.meant(typed, retry_targets(engine.inspect(id))) or typed.strip())
+    engine.retry(id, step or None, values=values, new_step="new_step" in fields)
     return "retry"

@@ -2,15 +2,15 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import Response
 
-from flowengine import Attempt, CannotResume, Engine, ExecuteState, Failure, Outline
-from flowengine.durable import Place, RunDetail, traceback_text
+from flowengine import Attempt, CannotResume, Engine, ExecuteState, Failure
+from flowengine.durable import Place, RunDetail, retry_targets, traceback_text
 from flowengine.observe.diagrams import to_svg
 from flowengine.observe.text import error_line
 from flowengine.observe.trail import trail_of
@@ -58,7 +58,7 @@ def show(request: Request, id: str, status: int = 200, refused: Mapping[str, Any
         is_history_cut=len(history) == HISTORY,
         history_damage=damage,
         sections=values.sections(detail),
-        step_names=[*dict.fromkeys(_step_names(detail.outline))][:_MOST_CHOICES],
+        step_names=retry_targets(detail)[:_MOST_CHOICES],
         topics=detail.topics[:_MOST_CHOICES],
         form_key=secrets.token_hex(16),
         done=request.query_params.get("done"),
@@ -98,10 +98,3 @@ def _failure(failure: Failure) -> dict[str, Any]:
 def _width(diagram: str | None) -> int:
     found = re.search(r' width="(\d+)', diagram or "")
     return int(found[1]) if found else 0
-
-
-def _step_names(outline: Outline | None) -> Iterator[str]:
-    """Those that a retry can go on from. A tree is entered at its nodes, not at their actions."""
-    for child in () if outline is None or outline.kind in ("node", "any") else outline.children:
-        yield child.name
-        yield from _step_names(child)

@@ -55,7 +55,7 @@ order = StaticFlowService(
     StaticFlowStep("ship", lambda step: "shipped"),
     name="order",
 )
-edited = StaticFlowService(StaticFlowStep("ship", lambda step: "shipped"), name="order")
+edited = StaticFlowService(StaticFlowStep("post", lambda step: "posted"), name="order")
 nasty = StaticFlowService(
     StaticFlowStep(NASTY, lambda step: step.context.set_parameter(NASTY, NASTY)),
     Signal("wait" + NASTY, topic=NASTY),

@@ -47,9 +47,18 @@ def test_a_failed_run_shows_its_traceback_and_is_retried(stored):
     assert "Failed in charge" in shown and "in charge\n" in shown and "the card was declined" in shown
     assert "runner.py" not in shown and "flowengine retry o-1" in shown
     (stored.folder / "declined").unlink()
+    assert "did you mean 'charge'?" in stored.refuses("retry", "o-1", "--from-step", "chrage", code=1)
     assert stored.json("retry", "o-1") == {"id": "o-1", "state": "IDLE"}
     stored.work()
     assert "is COMPLETE" in stored.refuses("retry", "o-1", code=1)
+
+
+def test_a_run_is_moved_to_a_step_that_only_newer_code_has(stored):
+    stored("run", "app:order", "--id", "o-1", *BIG)
+    assert "--new-step" in stored.refuses("retry", "o-1", "--from-step", "post", code=1)
+    stored("retry", "o-1", "--from-step", "post", "--new-step")
+    stored("worker", "app:edited_engine()", "--until-idle")
+    assert stored.json("show", "o-1")["result"] == "posted"
 
 
 def test_a_cancelled_run_is_undone_by_a_worker(stored):

@@ -101,6 +101,14 @@ def test_a_held_run_is_moved_to_a_step_of_the_new_code_even_after_a_slip(engine,
         assert worked(deployed).waiting_for == ("confirmation",)
 
 
+def test_a_misspelt_step_is_refused_unless_it_is_said_to_be_new(engine, client):
+    engine.execute(fulfil(), order(), id="a")
+    refused = Page(post(client, "retry", "a", from_step="shipp"), 409)
+    assert "did you mean 'ship'?" in refused.text and refused.all("input", name="new_step")
+    assert engine.info("a").state is ExecuteState.WAITING
+    assert "Retry requested." in Page(post(client, "retry", "a", from_step="shipp", new_step="on")).text
+
+
 @workflow
 def bill(price):
     yield Signal("paid")
