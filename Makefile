@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, so Python 3.11+ and make are all that is needed.
 PYTHON ?= python3
 
-.PHONY: demo test bench clean
+.PHONY: demo test test-lowest bench clean
 .PRECIOUS: .venv-%/installed
 
 # make demo FOLDER=~/notes
@@ -15,6 +15,12 @@ test: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/python -m pytest -n auto $(ARGS)
 
+# The same tests, with each dependency at the lowest version that setup.cfg allows.
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/python -m pip install --quiet --disable-pip-version-check \
+		$$(sed -n 's/^    \([^ ]*\)>=/\1==/p' setup.cfg)
+	.venv-lowest/bin/python -m pytest -n auto $(ARGS)
+
 # make bench ARGS=flows
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
@@ -23,6 +29,7 @@ clean:
 	rm -rf .venv-* build dist *.egg-info
 
 EXTRAS_test = [dev]
+EXTRAS_lowest = [dev]
 EXTRAS_bench = [bench]
 
 .venv-%/installed: setup.cfg pyproject.toml
