@@ -6,6 +6,7 @@ from flowengine.core.context import FlowContext
 from flowengine.core.errors import CannotResume
 from flowengine.core.frame import Frame, reopen
 from flowengine.core.run import Run
+from flowengine.core.runtime import SyncRuntime
 from flowengine.core.service import FlowService, StaticFlowService
 from flowengine.core.state import CANCEL, COMPLETE, FAIL
 from flowengine.core.undo import find_step
@@ -71,12 +72,15 @@ def prepare(loaded: Loaded, retry: bytes | None) -> None:
         raise CannotResume(f"flow {run.flow.name!r} could not check the saved run: {error!r}") from error
 
 
-def check_undos(run: Run) -> None:
+def check_undos(run: Run, cancel_requested: bool) -> None:
     """Raises `CannotResume` if a step that the run is about to undo or redo is gone."""
-    log = run.undo_log
-    for entry in (log.redo if run.ending is None else log.entries).values():
-        if run.ending is None or entry.failures is None:
-            find_step(run.flow, entry)
+    log, root = run.undo_log, run.top.last
+    # A run that was held at its first undo has not saved its ending, only what led to it.
+    has_stopped = root is not None and root.ended and (root.failed or root.state is CANCEL)
+    undoes = run.ending is not None or has_stopped or cancel_requested
+    for entry in (log.entries if undoes else log.redo).values():
+        if not undoes or entry.failures is None:
+            SyncRuntime().drive(find_step(run.flow, entry))
 
 
 def _apply_retry(run: Run, from_step: str | None, values: dict[str, Any]) -> None:

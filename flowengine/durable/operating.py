@@ -37,8 +37,9 @@ def _obstacle(backend: Backend, flows: Mapping[str, FlowService], stored: Stored
         return None
     try:
         loaded = load(stored, flows[stored.summary.flow], backend.limits)
+        loaded.run.only_checking = True
         prepare(loaded, loaded.retry)
-        check_undos(loaded.run)
+        check_undos(loaded.run, stored.cancel_requested)
         for letter in stored.letters:
             loads(letter.payload)
     except CannotResume as reason:

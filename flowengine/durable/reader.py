@@ -94,11 +94,12 @@ class RunReader:
         where: RunFilter = arguments.run_filter(state, flow, id_prefix, before, after, limit)
         return [info_of(run) for run in persistently(self._backend.store.find, where)]
 
-    def counts(self, flow: str | None = None) -> dict[ExecuteState, int]:
+    def counts(self, flow: str | FlowService | None = None) -> dict[ExecuteState, int]:
         """How many runs, of one flow or of all, are in each state that has any."""
         counts: dict[ExecuteState, int] = {}
+        wanted = getattr(flow, "name", flow)
         for (name, state), number in persistently(self._backend.store.counts).items():
-            if number and flow in (None, name):
+            if number and wanted in (None, name):
                 counts[state] = counts.get(state, 0) + number
         return counts
 

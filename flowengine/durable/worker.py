@@ -108,16 +108,21 @@ class Worker:
 
     async def _drive(self, driver: Driver, runtime: AsyncRuntime) -> None:
         try:
-            await driver.drive(LoopErrand(runtime), blames=_is_a_crash)
+            await driver.drive(LoopErrand(runtime), blames=self._blames)
         except Exception as error:
             log_error(f"run {driver.run.id!r} was let go, and will be tried again", error)
         except BaseException as error:
-            if not _is_a_crash(error) and not isinstance(error, KeyboardInterrupt):
+            if not _ends_work(error):
                 raise
-            self._failure = self._failure or error  # a step raised it, as `sys.exit()` does
-            self.abandon()
         finally:
             self._finish(driver)
+
+    def _blames(self, error: BaseException) -> bool:
+        """Called before the run is let go, so that a worker that is to end cannot claim it again."""
+        if _ends_work(error):
+            self._failure = self._failure or error
+            self.abandon()
+        return _is_a_crash(error)
 
     def _finish(self, driver: Driver) -> None:
         driver.give_back()
@@ -228,6 +233,11 @@ class Worker:
             driver.give_back()
         for driver in drivers:
             block(driver.lease.write(), 2 * BRIEF)
+
+
+def _ends_work(error: BaseException) -> bool:
+    """Whether a step raised it in order to end the program, as `sys.exit()` does."""
+    return isinstance(error, KeyboardInterrupt) or (_is_a_crash(error) and not isinstance(error, Exception))
 
 
 def _is_a_crash(error: BaseException) -> bool:
