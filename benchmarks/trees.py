@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from benchmarks.flows import burr_app
 from benchmarks.harness import Side, case, compare, fsync_note
 from flowengine.trees import TreeFlow, TreeOutcome
-from flowengine.trees.expressions import Scope, compile_expression
+from flowengine.trees.expressions import compile_expression
 from flowengine.trees.session import Session, Tally
 
 NODES = 100
@@ -40,7 +40,25 @@ CONDITIONS = {
         " && TreeInput.fault.count * 2 + 1 == 9",
         'fault.kind.startsWith("di") && "east" in fault.zones && fault.count * 2 + 1 == 9',
     ),
+    "reading the user context": (
+        'Py|UserContext.resource_type == "Container"',
+        'C#|UserContext.ResourceType == "Container"',
+        'fleet.resource_type == "Container"',
+    ),
+    "calling the user context": (
+        'Py|UserContext.spare_count("east") > 1',
+        'C#|UserContext.SpareCount("east") > 1',
+        'spare_count("east") > 1',
+    ),
 }
+
+
+class Fleet:
+    def __init__(self):
+        self.resource_type, self.spares = "Container", {"east": 3}
+
+    def spare_count(self, zone):
+        return self.spares[zone]
 
 
 def repeated(evaluate, given):
@@ -52,11 +70,12 @@ def condition():
     """CEL gets its quickest way in: a compiled program, and a context that is already converted."""
     import cel
 
-    walked = SimpleNamespace(
-        kept={"response:a": ("Success", 0, None, None)}, position={"last": "a"}, last=None
+    fleet = Fleet()
+    walked = SimpleNamespace(kept={"response:a": ("Success", 0, None, None), "last": "a"}, last=None)
+    scope = Session(walked, FAULT, fleet, Tally(), 0).scope(None)
+    context = cel.Context(
+        FAULT | {"last": {"status": "Success"}, "fleet": vars(fleet)}, {"spare_count": fleet.spare_count}
     )
-    scope = Scope(None, FAULT, Session(walked, None, Tally(), 0), None)
-    context = cel.Context(FAULT | {"last": {"status": "Success"}})
     for title, (*ours, theirs) in CONDITIONS.items():
         peer = Side(repeated(cel.compile(theirs).execute, context), "CEL", target=2)
         for text in ours:

@@ -38,6 +38,10 @@ class Composite(FlowStepBase, ABC):
         """
         raise CannotResume(f"step {self.step_name!r} has no sub-step {key!r}")
 
+    async def find_child(self, frame: Frame, key: Key, memo: Any) -> FlowStepBase:
+        """`child`, as the undoing or redoing begins. Override it if the search needs `await frame.call(...)`."""
+        return self.child(key, memo)
+
     def check(self, frame: Frame) -> None:
         """Raises `CannotResume` unless today's code can go on from this saved frame. Runs no step."""
         for child in frame.children:

@@ -1,12 +1,14 @@
 """A composite's visit: it runs children, keeps a position, and waits."""
 
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
 from flowengine.core import calling, runner
 from flowengine.core.announcing import announce_end
-from flowengine.core.errors import CannotResume
+from flowengine.core.clock import to_timestamp
+from flowengine.core.errors import CannotResume, DefinitionError
 from flowengine.core.events import Audience
 from flowengine.core.fan_out import FanOut
 from flowengine.core.lazy import lazy
@@ -65,6 +67,11 @@ class Frame(Visit):
         """Whether the run is saved. If not, work done only for saving can be skipped."""
         return self._scope.run.journal is not None
 
+    @property
+    def only_checking(self) -> bool:
+        """For `Composite.check`: whether no `drive` follows, to which a slow check could be left."""
+        return self._scope.run.only_checking
+
     def now(self) -> datetime:
         """The time on the run's clock."""
         return datetime.fromtimestamp(self._scope.run.now(), UTC)
@@ -82,6 +89,17 @@ class Frame(Visit):
         with self.context._lock:
             self.keep(name, None)
             del self.kept[name]  # type: ignore[attr-defined]
+
+    def before_change(self, keys: Iterable[Any], notice: Callable[[], None]) -> bool:
+        """Has `notice()` called once, under the context's lock, before any sub-step may change one of the keys.
+
+        This lets a frame put off keeping a copy. False, and it never is, unless this is a saved run's own flow.
+        """
+        journal = self._scope.run.journal
+        if journal is None or self._parent is not self._scope.run.top:
+            return False
+        journal.watch(keys, notice)
+        return True
 
     async def save(self) -> None:
         """Saves the frame and its context writes, ahead of any more user code. May raise `UnsavableValue`."""
@@ -172,14 +190,19 @@ class Frame(Visit):
 
         A durable run may park here, so keep `until` in the position.
         """
-        return await self._scope.run.room.wait(self, topics, None if until is None else until.timestamp())
+        if isinstance(topics, str) or not (topics or until):
+            raise DefinitionError(f"step {self.step_name!r}: wait takes a list of topics, a time, or both")
+        moment = None if until is None else to_timestamp(until, f"step {self.step_name!r}: the time")
+        return await self._scope.run.room.wait(self, topics, moment)
 
     async def until(self, deadline: datetime, work: Coroutine[Any, Any, Any]) -> tuple[bool, Any]:
         """A timeout for a part of `drive`. Gives whether `work` ended in time, and if so its result.
 
         `work` is a call of one of the frame's methods, or of your own `async def`. Keep `deadline` in the position.
         """
-        ended = await runner.within_deadline(self, deadline.timestamp(), work)
+        with closing(work):
+            moment = to_timestamp(deadline, f"step {self.step_name!r}: the deadline")
+            ended = await runner.within_deadline(self, moment, work)
         if not ended[0]:
             self._given_up = self._saw_cancel = False  # only that part was stopped
             self._report = None

@@ -1,7 +1,7 @@
 """The seam between the runner and saving. A run in memory has no journal."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -24,6 +24,10 @@ class Journal(ABC):
     @abstractmethod
     def begin(self, visit: "Visit", step: "FlowStepBase") -> None:
         """Starts to track what an attempt touches, giving the visit its own view of the context."""
+
+    @abstractmethod
+    def watch(self, keys: Iterable[object], notice: Callable[[], None]) -> None:
+        """See `Frame.before_change`."""
 
     @abstractmethod
     def hold_arguments(self, frame: "Visit") -> None:

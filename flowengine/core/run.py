@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.calling import call_handlers
@@ -15,7 +16,7 @@ from flowengine.core.frame import Frame
 from flowengine.core.journal import Journal
 from flowengine.core.lazy import lazy
 from flowengine.core.logs import log_error
-from flowengine.core.result import NOTHING_KEPT, Failure, FlowResult, Outcome, as_one
+from flowengine.core.result import Failure, FlowResult, Outcome, as_one
 from flowengine.core.runtime import Runtime, SyncRuntime
 from flowengine.core.scope import Parked, Scope
 from flowengine.core.spec import Mark
@@ -45,10 +46,12 @@ class Run:
     ending: ExecuteState | None = None
     """`FAIL` or `CANCEL`, from when undoing begins."""
     failures: tuple[Failure, ...] = ()
+    only_checking = False
+    """Loaded by `Engine.check`, so it will not be driven."""
     halting = False
     abandoned = False
     held_reason: str | None = None
-    headers: Mapping[str, str] = NOTHING_KEPT
+    headers: Mapping[str, str] = MappingProxyType({})
     _scope: Scope | None = None
 
     def __init__(
@@ -234,7 +237,7 @@ def summarise(
     result = root.result
     if root.state is not COMPLETE and root._kind == "flow":
         result = root.last.result if root.last and root.last.state is COMPLETE else root.position
-    kept = root.__dict__.get("kept", NOTHING_KEPT)
+    kept = root.__dict__.get("kept", {})
     return FlowResult(id, state, context, result, failures, waiting_for, reason, flow, root.position, kept)
 
 

@@ -116,13 +116,18 @@ class UndoLog:
         }
 
 
-def find_step(flow: FlowStepBase, entry: UndoEntry) -> FlowStepBase:
-    """The step of an entry. Raises `CannotResume` if today's code lacks it."""
+async def find_step(flow: FlowStepBase, entry: UndoEntry, frame: Frame | None = None) -> FlowStepBase:
+    """The step of an entry. Raises `CannotResume` if today's code lacks it. With no frame, never suspends."""
     if entry.step is not None:
         return entry.step
     step: FlowStepBase | None = flow
     for link in entry.links:
-        step = step.child(link.key, link.memo) if isinstance(step, Composite) else None
+        if not isinstance(step, Composite):
+            step = None
+        elif frame is None:
+            step = step.child(link.key, link.memo)
+        else:
+            step = await step.find_child(frame, link.key, link.memo)
         for _ in range(link.fallbacks):
             step = step and step._flow_spec.options.on_error
     if step is None:
@@ -135,14 +140,14 @@ class _UndoStep(FlowStepBase):
     def __init__(self, step: FlowStepBase, entry: UndoEntry) -> None:
         original = step._flow_spec
         undo: Any = original.options.undo
-        is_method = undo is type(step).do_undo
+        is_method = step._flow_options.undo is None
         options = Options(
             retry=original.options.retry,
             # The timeout of a wait or a block says nothing of how long one call may take.
             timeout=original.options.timeout if original.visit_type is Visit else None,
             inline=original.options.inline,
         )
-        call = (lambda visit: undo(bind(step, visit))) if is_method else undo
+        call = (lambda visit: bind(step, visit).do_undo()) if is_method else undo
         self._flow_spec = Spec(original.name, options, call, code_flags(undo))
         self._flow_spec.undone_result = entry.result
 
@@ -179,7 +184,7 @@ class Unwind(_Replay):
     async def drive(self, frame: Frame) -> None:
         for name, entry in reversed(list(frame._scope.run.undo_log.entries.items())):
             if entry.failures is None:
-                step = find_step(self._flow, entry)
+                step = await find_step(self._flow, entry, frame)
                 if step._flow_spec.options.undo is not None:
                     outcome = await self._run(frame, name, entry, _UndoStep(step, entry))
                     entry.failures = outcome.failures
@@ -199,7 +204,7 @@ class Redo(_Replay):
     async def drive(self, frame: Frame) -> None:
         log = frame._scope.run.undo_log
         for name, entry in list(log.redo.items()):
-            step = find_step(self._flow, entry)
+            step = await find_step(self._flow, entry, frame)
             if step._flow_spec.options.when is not None:
                 step = step.with_options(when=None)  # it held once, and the run went on from that
             outcome = await self._run(frame, name, entry, step)

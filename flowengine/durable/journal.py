@@ -1,8 +1,9 @@
 """The runner's journal for a run on an engine."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from typing import Any
 
 from flowengine.core.context import ContextView
 from flowengine.core.errors import CannotResume, UnsavableValue
@@ -41,7 +42,8 @@ class RunJournal(Journal):
         self.recorder = Recorder(run, heap, layout, lease)
         self.staged = lease.staged
         self.listening: Counter[str] | None = None
-        self._touch_loosely = run.top._ledger.keys.setdefault
+        self._touch_loosely: Callable[[Any], None] = run.top._ledger.keys.setdefault
+        self._watched: dict[object, Callable[[], None]] | None = None
 
     def begin(self, visit: Visit, step: FlowStepBase) -> None:
         ledger: Ledger = visit._ledger or open_ledger(visit)
@@ -55,6 +57,8 @@ class RunJournal(Journal):
             ledger.working = True
         has_siblings = self._room.branches > 1
         touch = partial(self.recorder.holds.touch, ledger) if has_siblings else ledger.keys.setdefault
+        if self._watched:
+            touch = partial(self._touch_watched, touch)
         visit.context = ContextView(self._run.context, touch)
         above = ledger_above(visit)
         if above.memos or visit._memo is not None or visit._origin is not None:
@@ -66,6 +70,16 @@ class RunJournal(Journal):
                     held = () if by_item_alone else saved_objects_of(step, self._heap.homes)
                     ledger.lent = (ledger.item, *held)
                     self._lend(ledger)
+
+    def watch(self, keys: Iterable[object], notice: Callable[[], None]) -> None:
+        self._watched = dict.fromkeys(keys, notice)
+        self._touch_loosely = partial(self._touch_watched, self._run.top._ledger.keys.setdefault)
+
+    def _touch_watched(self, touch: Callable[[Any], None], key: Any) -> None:
+        if self._watched and key in self._watched:
+            notice, self._watched = self._watched[key], None
+            notice()
+        touch(key)
 
     def hold_arguments(self, frame: Visit) -> None:
         ledger = frame._ledger

@@ -2,10 +2,12 @@
 
 Each attempt is one `drive`. The position is `{"round", "deadline", "running"}`. `round` counts the answers
 that were turned down, so that the next attempt asks anew. `running` is the key of the child under way.
+The usual action, one call with no `Timeout`, sets none, and has no result either: both would cost a save.
 """
 
+import contextlib
 import functools
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +22,7 @@ from flowengine.core.state import CANCEL, JUMP
 from flowengine.core.step import FlowStepBase
 from flowengine.core.visit import Visit
 from flowengine.trees.actions import Attempt, HostAction, ReturnedStep
-from flowengine.trees.conversions import to_str
+from flowengine.trees.conversions import to_str, to_timeout
 from flowengine.trees.errors import (
     ActionFailed,
     ActionTimeout,
@@ -32,7 +34,6 @@ from flowengine.trees.errors import (
 )
 from flowengine.trees.expressions import Scope
 from flowengine.trees.model import SUBROUTINE, Action, RetryPolicy
-from flowengine.trees.parsing import to_timeout
 from flowengine.trees.problems import describe, json_path, printable
 from flowengine.trees.responses import ActionResponse
 from flowengine.trees.session import Session, failed_outcome
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from flowengine.trees.library import Library
 
 CALL, RETURNED, WALK = "call", "returned", "walk"
+
+_START: Mapping[str, Any] = {"round": 0, "running": None}
 
 _NEVER_RETRIED = (JumpError, UnsavableValue)
 _FATAL_IN_A_SUBROUTINE = (*_NEVER_RETRIED, EvaluationError, WalkLimitExceeded)
@@ -81,7 +84,7 @@ class ActionStep(Composite):
         else:
             super().__init__(action.key or '""', retry=self._retry)
 
-    async def drive(self, frame: Frame) -> ActionResponse | None:
+    async def drive(self, frame: Frame) -> None:
         session: Session = frame.parent.local
         try:
             response = await self._respond(frame, session)
@@ -94,19 +97,16 @@ class ActionStep(Composite):
             _forget_deadline(frame)
         else:
             session.store(self._action.key, response)
-        return response
 
     async def _respond(self, frame: Frame, session: Session) -> ActionResponse | None:
         """None if the frame has reported instead."""
         action, scope = self._action, session.scope(frame)
         if action.retry.attempts == 0:
             raise ActionFailed(f"action {action.key!r} has no attempts; set MaxRetryCount to 1 or more")
-        if frame.position is None or "deadline" not in frame.position:
-            deadline = await deadline_after(action.timeout, scope, frame)
-            frame.position = (frame.position or {"round": 0, "running": None}) | {"deadline": deadline}
-            if deadline is not None:
-                await frame.save()
-        deadline = frame.position["deadline"]
+        if action.timeout is not None and "deadline" not in _place(frame):
+            _move(frame, deadline=await deadline_after(action.timeout, scope, frame))
+            await frame.save()
+        deadline = _place(frame).get("deadline")
         if deadline is None:
             outcome = await self._attempt(frame, session, scope)
         else:
@@ -136,17 +136,17 @@ class ActionStep(Composite):
     # One attempt
 
     def _attempt(self, frame: Frame, session: Session, scope: Scope) -> Coroutine[Any, Any, Outcome]:
-        running = frame.position["running"]
-        is_walk = running == WALK or (running is None and self._action.name == SUBROUTINE)
-        return (self._walk if is_walk else self._run_host)(frame, session, scope, frame.position["round"])
+        place = _place(frame)
+        is_walk = place["running"] == WALK or (place["running"] is None and self._action.name == SUBROUTINE)
+        return (self._walk if is_walk else self._run_host)(frame, session, scope, place["round"])
 
     async def _run_host(self, frame: Frame, session: Session, scope: Scope, turn: int) -> Outcome:
-        if frame.position["running"] != RETURNED:
+        if _place(frame)["running"] != RETURNED:
             outcome = await self._call(frame, session, scope, turn)
             if not isinstance(outcome.result, ReturnedStep):
                 return outcome
             frame.keep("child", outcome.result.step)
-            frame.position = frame.position | {"running": RETURNED}
+            _move(frame, running=RETURNED)
         memo = frame.kept["child"]
         step = self.child(RETURNED, memo)
         outcome = await frame.run(step, RETURNED, turn, memo if frame.durable else None)
@@ -166,30 +166,32 @@ class ActionStep(Composite):
         return outcome
 
     async def _walk(self, frame: Frame, session: Session, scope: Scope, turn: int) -> Outcome:
-        is_new = frame.position["running"] is None
-        if is_new:
+        if _place(frame)["running"] is None:
             assert self._action.input is not None
-            given = await self._action.input.get(scope, frame.call, _subroutine_input)
-            target = given["TreeName"], given.get("TreeFilePath")
+            *target, given = await self._action.input.get(scope, frame.call, _subroutine_input)
+            try:
+                walk: FlowStepBase = await self._library.find_walk(frame, *target)
+            except Exception as error:
+                return failed_outcome(frame, error)
+            frame.keep("child", tuple(target))
+            frame.keep("input", given)
+            _move(frame, running=WALK)
         else:
-            given, target = {"TreeInput": frame.kept.get("input")}, frame.kept["child"]
-        try:
-            walk = await self._library.find_walk(frame, *target)
-        except Exception as error:
-            if frame.durable and not is_new:
-                raise CannotResume(f"action {self._action.key!r} is inside a subroutine: {error}") from error
-            return failed_outcome(frame, error)
-        if is_new:
-            frame.keep("child", target)
-            frame.keep("input", given.get("TreeInput"))
-            frame.position = frame.position | {"running": WALK}
-        frame.local = Attempt(session, given.get("TreeInput"))
-        return await frame.run(walk, WALK, turn, target)
+            try:
+                walk = await self.find_child(frame, WALK, frame.kept["child"])
+            except CannotResume as error:
+                if frame.durable:
+                    raise
+                return failed_outcome(frame, error.__cause__ or error)
+            if frame.durable:
+                frame.check_child(WALK, walk)
+        frame.local = Attempt(session, frame.kept["input"])
+        return await frame.run(walk, WALK, turn, frame.kept["child"])
 
     # After an attempt that gave no response
 
     def _after_failure(self, frame: Frame, outcome: Outcome) -> ActionResponse | None:
-        fatal = _FATAL_IN_A_SUBROUTINE if frame.position["running"] == WALK else _NEVER_RETRIED
+        fatal = _FATAL_IN_A_SUBROUTINE if _place(frame)["running"] == WALK else _NEVER_RETRIED
         if any(isinstance(failure.exception, fatal) for failure in outcome.failures):
             frame.adopt(outcome)
             return None
@@ -197,7 +199,7 @@ class ActionStep(Composite):
         return self._retry_or_stop(frame, outcome.exception)
 
     def _retry_or_stop(self, frame: Frame, error: BaseException) -> ActionResponse:
-        action, deadline = self._action, frame.position["deadline"]
+        action, deadline = self._action, _place(frame).get("deadline")
         cause, again = _cause(error), self._attempt_failed(frame, error)
         wait = self._retry.wait_after(frame.attempt, again)
         if wait is None:
@@ -208,7 +210,7 @@ class ActionStep(Composite):
         if deadline is not None and wait >= (deadline - frame.now()).total_seconds():
             return self._time_out(cause, error)
         frame.keep("error", cause)
-        if frame.position["running"] == RETURNED:  # a failed call or subroutine is continued instead
+        if _place(frame)["running"] == RETURNED:  # a failed call or subroutine is continued instead
             _ask_anew(frame)
         raise again
 
@@ -237,26 +239,30 @@ class ActionStep(Composite):
 
     def child(self, key: Key, memo: Any) -> FlowStepBase:
         if key == WALK:
-            return self._library.saved_walk(*memo)
+            with _needed_to_resume(memo[0]):
+                return self._library.find_walk_now(*memo)
         if key == RETURNED:
             return self._host_action().returned_step(memo)
         return self._host_action().step
 
-    def _under_way(self, frame: Frame) -> tuple[Key, FlowStepBase] | None:
-        last, running = frame.last, frame.position and frame.position["running"]
-        if last is None or last.ended or last.key != (running or CALL):
-            return None
-        if running == WALK and not self._library.can_find_now(frame.kept["child"][0]):
-            return None
-        return last.key, self.child(last.key, frame.kept.get("child"))
+    async def find_child(self, frame: Frame, key: Key, memo: Any) -> FlowStepBase:
+        if key != WALK:
+            return self.child(key, memo)
+        with _needed_to_resume(memo[0]):
+            return await self._library.find_walk(frame, *memo)
 
     def check(self, frame: Frame) -> None:
-        if child := self._under_way(frame):
-            frame.check_child(*child)
+        key = _under_way(frame)
+        # `_walk` checks what the host supplies, so that the host is asked once, and on the run's own loop.
+        is_put_off = key == WALK and frame.kept["child"][0] not in self._library.walks
+        if key is not None and (frame.only_checking or not is_put_off):
+            frame.check_child(key, self.child(key, frame.kept.get("child")))
 
     def repair(self, frame: Frame, from_step: str | None, values: Mapping[str, Any]) -> bool:
-        child = self._under_way(frame)
-        return child is not None and frame.repair_child(*child, from_step, values)
+        key = _under_way(frame)
+        if key is None:
+            return False
+        return frame.repair_child(key, self.child(key, frame.kept.get("child")), from_step, values)
 
     def outline(self) -> Outline:
         given = self._action.input.template if self._action.input else None
@@ -269,13 +275,34 @@ def _cause(error: BaseException | None) -> str:
     return printable(f"{type(error).__name__}: {error}"[:2000])
 
 
+def _place(frame: Frame) -> Mapping[str, Any]:
+    return frame.position or _START
+
+
+def _move(frame: Frame, **changes: Any) -> None:
+    frame.position = {**_place(frame), **changes}
+
+
+def _under_way(frame: Frame) -> Key | None:
+    last = frame.last
+    return None if last is None or last.ended or last.key != (_place(frame)["running"] or CALL) else last.key
+
+
+@contextlib.contextmanager
+def _needed_to_resume(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise CannotResume(f"the run is in the subroutine {name!r}: {error}") from error
+
+
 def _forget_deadline(frame: Frame) -> None:
     """The action has ended. A later retry, of the run or of a subroutine, gets the whole time again."""
     frame.position = frame.position and {name: frame.position[name] for name in ("round", "running")}
 
 
 def _ask_anew(frame: Frame) -> None:
-    frame.position = frame.position | {"round": frame.position["round"] + 1, "running": None}
+    _move(frame, round=_place(frame)["round"] + 1, running=None)
     frame.discard("child")
 
 
@@ -289,15 +316,11 @@ def _as_response(outcome: Outcome) -> ActionResponse:
     )
 
 
-def _subroutine_input(given: Any) -> dict[str, Any]:
+def _subroutine_input(given: Any) -> tuple[str, str | None, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f"expected an object with a TreeName, got {describe(given)}")
     path = given.get("TreeFilePath")
-    return {
-        "TreeName": to_str(given.get("TreeName")),
-        "TreeFilePath": None if path is None else to_str(path),
-        "TreeInput": given.get("TreeInput"),
-    }
+    return to_str(given.get("TreeName")), None if path is None else to_str(path), given.get("TreeInput")
 
 
 def _may_pause(outline: Outline) -> bool:

@@ -92,6 +92,15 @@ class ActionContext(Generic[InputT]):
         self.visit.saved["intermediates"] = value
 
     @property
+    def next_flow(self) -> str | None:
+        """See `Visit.next_flow`."""
+        return self.visit.next_flow
+
+    @next_flow.setter
+    def next_flow(self, name: str | None) -> None:
+        self.visit.next_flow = name
+
+    @property
     def previous_response(self) -> ActionResponse | None:
         """What this action answered on the walk's last visit to its node."""
         return self._session.previous_response(self.action_key)
@@ -120,13 +129,13 @@ class ActionContext(Generic[InputT]):
 class HostAction:
     """A registered function. `convert` builds its typed input, if it declares one."""
 
-    def __init__(self, name: str, function: ActionFunction) -> None:
+    def __init__(self, name: str, function: ActionFunction, user_context: Any) -> None:
         if isinstance(function, FlowStepBase | type) or not callable(function):
             raise DefinitionError(
                 f"action {name!r} must be a function of one ActionContext, not {function!r}. To run a step, "
                 "return it from one."
             )
-        self._function = function
+        self._function, self._user_context = function, user_context
         self.convert: Callable[[Any], Any] | None = None
         if (kind := _input_type(name, function)) is not None:
             from flowengine.trees.inputs import build_input  # late: cattrs is slow to import
@@ -146,12 +155,21 @@ class HostAction:
 
     def returned_step(self, kept: Any) -> FlowStepBase:
         """The step of a `ReturnedStep`."""
-        return kept if isinstance(kept, FlowStepBase) else restore_step(kept, Mentions(self._function))
+        return kept if isinstance(kept, FlowStepBase) else restore_step(kept, self._mentions())
+
+    def _mentions(self) -> Mentions:
+        """The user context is never saved, so a returned step refers to it, and to its parts, by name."""
+        mentions, own = Mentions(self._function), self._user_context
+        for name in mentions.attributes.intersection(getattr(own, "__dict__", ())):
+            mentions.given[f"(user_context).{name}"] = vars(own)[name]
+        mentions.arguments = frozenset(mentions.given)  # a part that is plain data is saved as data
+        mentions.given["(user_context)"] = own
+        return mentions
 
     def _settle(self, visit: Visit, answer: Any) -> Any:
         if not isinstance(answer, FlowStepBase):
             return answer
-        return ReturnedStep(record_step(answer, Mentions(self._function)) if visit.parent.durable else answer)
+        return ReturnedStep(record_step(answer, self._mentions()) if visit.parent.durable else answer)
 
     async def _settle_later(self, visit: Visit, answer: Awaitable[Any]) -> Any:
         return self._settle(visit, await answer)

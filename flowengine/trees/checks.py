@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import Literal
 
+from flowengine.trees.host import Host
 from flowengine.trees.model import SUBROUTINE, SUMMARY, Action, Node, Tree
-from flowengine.trees.parsing import Host
 from flowengine.trees.problems import Report, json_path
 from flowengine.trees.values import Dynamic, Hole
 

@@ -15,6 +15,7 @@ _NUMBER = re.compile(
     r"\s*[-+]?(?:(\d{1,100})|(?:\d{1,100}\.?\d{0,100}|\.\d{1,100})(?:[eE][-+]?\d{1,3})?)\s*", re.ASCII
 )
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+LONGEST_MS = 100 * 365 * 24 * 3600 * 1000
 
 
 @functools.lru_cache(maxsize=4096)
@@ -38,6 +39,12 @@ def to_int(value: Any) -> int:
     if not isinstance(number, int) and not (math.isfinite(number) and number == int(number)):
         raise TypeError(f"expected a whole number, got {describe(value)}")
     return int(number)
+
+
+def to_timeout(value: Any) -> int | None:
+    """Milliseconds, or None for no limit."""
+    milliseconds = round(to_number(value))
+    return None if milliseconds == -1 or milliseconds > LONGEST_MS else milliseconds
 
 
 def to_float(value: Any) -> float:

@@ -1,6 +1,5 @@
 """A decision tree as a flow."""
 
-import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -15,17 +14,16 @@ from flowengine.core.step import FlowStepBase
 from flowengine.trees.actions import ActionFunction, HostAction
 from flowengine.trees.callbacks import find_callbacks
 from flowengine.trees.errors import InvalidTree
+from flowengine.trees.host import Host, Types, by_name, check_arguments
 from flowengine.trees.library import Library
 from flowengine.trees.limits import MAX_VISITS
-from flowengine.trees.loading import Shelf, Sources, Types, by_name, each_source, raise_if_fatal
-from flowengine.trees.model import DEFAULT_TREE, SUBROUTINE, SUMMARY
-from flowengine.trees.outcome import INPUT
-from flowengine.trees.parsing import Host
+from flowengine.trees.loading import Shelf, Sources, each_source, raise_if_fatal
+from flowengine.trees.model import DEFAULT_TREE
 from flowengine.trees.problems import Problem, suggest
 from flowengine.trees.reading import Source
 from flowengine.trees.rules import Rules
 from flowengine.trees.session import Tally
-from flowengine.trees.values import detach
+from flowengine.trees.tree_input import starting_data
 from flowengine.trees.walk import TreeWalk
 
 
@@ -63,12 +61,12 @@ class TreeFlow(FlowService):
         a function from a tree's name (and, if it takes one, the `TreeFilePath`) to one of those or a `TreeFlow`.
         `rules` are JSON Schemas that each tree must also meet.
         """
-        _check_arguments(actions, executors, max_visits)
+        check_arguments(actions, executors, max_visits)
         host = Host(actions, dict(executors or {}), by_name(types) or {})
         library = Library(
             host,
             Rules(each_source(rules)),
-            {key: HostAction(key, function) for key, function in actions.items()},
+            {key: HostAction(key, function, user_context) for key, function in actions.items()},
             user_context,
             *find_callbacks(callbacks),
             supplier=subroutines if callable(subroutines) else None,
@@ -115,13 +113,11 @@ class TreeFlow(FlowService):
         return ()
 
     async def drive(self, frame: Frame) -> Any:
-        self._keep_input(frame)
-        return await self._walk.walk(frame, Tally(), 0, self._start)
+        with starting_data(frame, self._walk.tree.reads_input) as given:
+            return await self._go(frame, given)
 
-    def _keep_input(self, frame: Frame) -> None:
-        # A saved run may meet an edited tree that does read its input.
-        if INPUT not in frame.kept and (frame.durable or self._walk.tree.reads_input):
-            frame.keep(INPUT, {key: _snapshot(value) for key, value in frame.context.items()})
+    async def _go(self, frame: Frame, given: Any) -> Any:
+        return await self._walk.walk(frame, given, Tally(), 0, self._start)
 
     def child(self, key: Key, memo: Any) -> FlowStepBase:
         return self._walk.child(key, memo)
@@ -138,9 +134,8 @@ class TreeFlow(FlowService):
 
 
 class _LoneNode(TreeFlow):
-    async def drive(self, frame: Frame) -> str | None:
-        self._keep_input(frame)
-        return await self._walk.visit_alone(frame, self._start)
+    async def _go(self, frame: Frame, given: Any) -> str | None:
+        return await self._walk.visit_alone(frame, given, self._start)
 
 
 def _entry_among(names: list[str], entry: str | None) -> str:
@@ -156,31 +151,3 @@ def _require_entry(first: str, names: list[str], problems: list[Problem]) -> Non
 def _name_for(source: Source, entry: str | None, first: str) -> str:
     stem = None if isinstance(source, Mapping) else Path(os.path.abspath(source)).stem
     return entry or stem or first
-
-
-def _snapshot(value: Any) -> Any:
-    """`TreeInput` stays as it began when an action edits the context. A value with cycles is shared instead."""
-    with contextlib.suppress(ValueError):
-        return detach(value)
-    return value
-
-
-def _check_arguments(actions: object, executors: object, max_visits: object) -> None:
-    if not isinstance(actions, Mapping):
-        raise DefinitionError('`actions` maps names to functions, such as {"Reboot": reboot}')
-    for built_in in sorted({SUBROUTINE, SUMMARY}.intersection(actions)):
-        raise DefinitionError(f"{built_in} is built in; give your action another name")
-    if not isinstance(executors, Mapping | None):
-        raise DefinitionError('`executors` maps prefixes to functions, such as {"Env|": os.getenv}')
-    for prefix, executor in (executors or {}).items():
-        if (
-            not isinstance(prefix, str)
-            or not prefix
-            or prefix.startswith(("C#", "Py|"))
-            or not callable(executor)
-        ):
-            raise DefinitionError(
-                f"executor {prefix!r} needs a prefix of its own, such as 'Env|', and a function"
-            )
-    if type(max_visits) is not int or max_visits < 1:
-        raise DefinitionError(f"`max_visits` must be 1 or more, not {max_visits!r}")

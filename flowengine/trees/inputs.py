@@ -7,6 +7,7 @@ cattrs picks the rule for each type. The rules for scalars and arrays are ours, 
 import dataclasses
 import datetime
 import functools
+import inspect
 import sys
 import typing
 from collections import abc
@@ -21,8 +22,8 @@ import attrs
 import cattrs
 
 from flowengine.trees import conversions
+from flowengine.trees.copying import detach, public_fields
 from flowengine.trees.problems import describe, suggest
-from flowengine.trees.values import detach, public_fields
 
 _ARRAYS: dict[Any, type] = {
     **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Iterable, abc.Collection), list),
@@ -216,6 +217,13 @@ def _record(value: Any, kind: Any) -> Any:
             raise _Mismatch(f"{kind.__name__} has no field {key!r}. {advice}", unknown_key=True)
         if name in arguments:
             raise TypeError(f"the field {name!r} is given twice")
+        if item is None and _has_constructor(kind):
+            default = inspect.signature(kind).parameters[name].default
+            if default is None:
+                continue
+            # A missing value must not reach an action that cannot do without it.
+            if default is inspect.Parameter.empty and field_type is str:
+                raise _Mismatch("expected a string, got null", f".{key}")
         try:
             arguments[name] = _structure(item, field_type or Any, f".{key}")
         except _Mismatch as mismatch:

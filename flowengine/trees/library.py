@@ -4,20 +4,21 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import attrs
 
-from flowengine.core.errors import CannotResume, DefinitionError
+from flowengine.core.errors import DefinitionError
 from flowengine.core.frame import Frame
 from flowengine.trees.actions import HostAction
 from flowengine.trees.callbacks import Callback
 from flowengine.trees.errors import TreeError
+from flowengine.trees.expressions.access import awaited
+from flowengine.trees.host import Host, with_optional_second
 from flowengine.trees.loading import Shelf, raise_if_fatal
-from flowengine.trees.parsing import Host
 from flowengine.trees.problems import Problem, describe, suggest
 from flowengine.trees.rules import Rules
-from flowengine.trees.values import with_optional_second
 from flowengine.trees.walk import TreeWalk
 
 _MOST_PROBLEMS_LOGGED = 20
@@ -45,26 +46,23 @@ class Library:
         return problems
 
     async def find_walk(self, frame: Frame, name: str, file_path: str | None) -> TreeWalk:
-        if name in self.walks or self.supplier is None:
+        if self.supplier is None or name in self.walks:
             return self._own_walk(name)
         supplied = await frame.call(with_optional_second(self.supplier, name), file_path)
         walk: TreeWalk = await frame.call(self._supplied_walk, name, supplied)
         return walk
 
-    def can_find_now(self, name: str) -> bool:
-        """False for a tree that comes from an async function, which only a running walk can call."""
-        return name in self.walks or not inspect.iscoroutinefunction(self.supplier)
+    def find_walk_now(self, name: str, file_path: str | None) -> TreeWalk:
+        """`find_walk` for a run that is not being driven, so has no event loop to lend."""
+        if self.supplier is None or name in self.walks:
+            return self._own_walk(name)
+        supplied = with_optional_second(self.supplier, name)(file_path)
+        if inspect.isawaitable(supplied):
+            import anyio  # late, since a sync host never needs it
 
-    def saved_walk(self, name: str, file_path: str | None) -> TreeWalk:
-        """Finds again the subroutine that a saved run is in."""
-        try:
-            if name in self.walks or self.supplier is None:
-                return self._own_walk(name)
-            if not self.can_find_now(name):
-                raise TreeError("undoing after a restart needs a `subroutines` function that is not async")
-            return self._supplied_walk(name, with_optional_second(self.supplier, name)(file_path))
-        except Exception as error:
-            raise CannotResume(f"the run is in the subroutine {name!r}: {error}") from error
+            with ThreadPoolExecutor(1) as apart:  # this thread may be running a loop already
+                supplied = apart.submit(anyio.run, awaited, supplied).result()
+        return self._supplied_walk(name, supplied)
 
     def _own_walk(self, name: str) -> TreeWalk:
         if name not in self.walks:

@@ -10,14 +10,14 @@ import attrs
 from flowengine.core.errors import DefinitionError
 from flowengine.trees.checks import IfUnknown, check_tree
 from flowengine.trees.errors import InvalidTree
+from flowengine.trees.host import Host, Types, by_name
 from flowengine.trees.model import DEFAULT_TREE, Tree
-from flowengine.trees.parsing import Host, TreeParser
+from flowengine.trees.parsing import TreeParser
 from flowengine.trees.problems import Keys, Problem, describe
 from flowengine.trees.reading import Document, Source
 from flowengine.trees.rules import Rules
 
 Sources = Source | Iterable[Source]
-Types = Iterable[Any] | Mapping[str, Any]
 
 _SUFFIXES = (".json", ".json5", ".jsonc")
 _MOST_PROBLEMS_SHOWN = 100
@@ -51,16 +51,6 @@ def each_source(sources: Sources) -> list[Source]:
     if not isinstance(sources, Iterable) or isinstance(sources, bytes):
         raise DefinitionError(f"expected a path, a mapping or a list of them, got {describe(sources)}")
     return list(sources)
-
-
-def by_name(types: Types | None) -> dict[str, Any] | None:
-    if types is None or isinstance(types, Mapping):
-        return None if types is None else dict(types)
-    try:
-        listed: list[Any] = list(types)
-        return {each.__name__: each for each in listed}
-    except (AttributeError, TypeError):
-        raise DefinitionError("`types` is a list of classes, or a mapping from name to value") from None
 
 
 class Shelf:

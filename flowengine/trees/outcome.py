@@ -1,8 +1,8 @@
 """What a walk keeps on its frame, and how it is read from outside.
 
-The position is `{"tree", "node", "turn", "last", "status"}`: the node last entered, how many were entered
-before it, the key of the action that answered last, and the status. Each response is kept apart, as a plain
-tuple, so that a checkpoint costs one response and reading one needs none of our classes.
+The position is `{"tree", "node", "turn", "status"}`: the node last entered, how many were entered before it,
+and the status. The key of the action that answered last is kept apart, and so is each response, as a plain
+tuple, so that an answer saves only itself and reading one needs none of our classes.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ from flowengine.core.state import CANCEL, COMPLETE, FAIL
 from flowengine.trees import errors
 from flowengine.trees.responses import ActionResponse
 
-INPUT, RESPONSE, PREVIOUS = "input", "response:", "previous:"
+INPUT, LAST, RESPONSE, PREVIOUS = "input", "last", "response:", "previous:"
 RUNNING, COMPLETED, NO_CHILD_MATCHED = "Running", "RanToCompletion", "RanToCompletion_NoChildMatched"
 
 _FAILURE_STATUSES: dict[type, str] = {
@@ -35,6 +35,10 @@ def failure_status(failures: Iterable[Failure]) -> str:
     return _FAILURE_STATUSES.get(
         next((kind for kind in kinds if kind is not errors.AttemptFailed), object), "Failed"
     )
+
+
+def has_failed(position: Mapping[str, Any]) -> bool:
+    return position["status"] not in (RUNNING, COMPLETED, NO_CHILD_MATCHED)
 
 
 def pack(response: ActionResponse) -> tuple[Any, ...]:
@@ -73,7 +77,7 @@ class TreeOutcome:
         position = result.position
         if position is None and not result.kept and result.state is not COMPLETE:
             return cls({CANCEL: "CancelledBeforeExecution", FAIL: "Failed"}.get(result.state, "Initialized"))
-        if not isinstance(position, dict) or not position.keys() >= {"tree", "node", "last", "status"}:
+        if not isinstance(position, dict) or not position.keys() >= {"tree", "node", "status"}:
             raise FlowError(
                 f"run {result.id!r} of {result.flow!r} is not the run of a tree. A tree inside another flow "
                 "gives its last response as its result: keep that with `into=`."
@@ -81,8 +85,10 @@ class TreeOutcome:
         status = position["status"]
         if result.state is CANCEL:
             status = "Cancelled"
-        elif result.state is FAIL and status in (RUNNING, COMPLETED, NO_CHILD_MATCHED):
+        elif result.state is FAIL and not has_failed(position):
             status = "Failed"
         elif not result.state.is_final:
             status = RUNNING
-        return cls(status, position["node"], position["last"], MappingProxyType(responses_in(result.kept)))
+        return cls(
+            status, position["node"], result.kept.get(LAST), MappingProxyType(responses_in(result.kept))
+        )

@@ -1,15 +1,11 @@
 """Turn one tree's data into the model, reporting each field that is wrong and carrying on."""
 
-import functools
-import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-import attrs
-
-from flowengine.trees.conversions import to_bool, to_int, to_number, to_str
-from flowengine.trees.expressions import Expression, Refused, compile_expression, is_expression
+from flowengine.trees.conversions import LONGEST_MS, to_bool, to_int, to_str, to_timeout
+from flowengine.trees.dynamic_fields import DynamicFields
 from flowengine.trees.fields import Fields
+from flowengine.trees.host import Host
 from flowengine.trees.model import (
     SUBROUTINE,
     SUMMARY,
@@ -22,9 +18,6 @@ from flowengine.trees.model import (
     Tree,
 )
 from flowengine.trees.problems import Keys, Report, describe
-from flowengine.trees.values import Dynamic, Hole, with_optional_second
-
-T = TypeVar("T")
 
 _FORBIDDEN = {
     NodeType.Unknown: ("Actions", "Timeout"),
@@ -35,26 +28,7 @@ _BUILT_IN_INPUTS = {
     SUMMARY: ("Status", "StatusCode", "Output"),
     SUBROUTINE: ("TreeName", "TreeInput", "TreeFilePath"),
 }
-_ANY_PREFIX = re.compile(r"[\w#]{1,20}\|")
-_MISTYPED_PREFIX = re.compile(r"\s*(py|c#)\s*\|", re.IGNORECASE)
-_PREFIX_ADVICE = "An expression starts with exactly `Py|` or `C#|`."
 _ONCE = RetryPolicy()
-_LONGEST_MS = 100 * 365 * 24 * 3600 * 1000
-
-
-def to_timeout(value: Any) -> int | None:
-    """Milliseconds, or None for no limit."""
-    milliseconds = round(to_number(value))
-    return None if milliseconds == -1 or milliseconds > _LONGEST_MS else milliseconds
-
-
-@attrs.frozen
-class Host:
-    """What the host offers to trees. None means not known, as when a file is validated on its own."""
-
-    actions: Mapping[str, Any] | None = None
-    executors: Mapping[str, Callable[..., Any]] | None = None
-    types: Mapping[str, Any] | None = None
 
 
 def _array(value: Any) -> list[Any]:
@@ -64,7 +38,7 @@ def _array(value: Any) -> list[Any]:
 
 
 def _milliseconds(value: Any) -> int:
-    if not 0 <= to_int(value) <= _LONGEST_MS:
+    if not 0 <= to_int(value) <= LONGEST_MS:
         raise ValueError(f"{describe(value)} is out of range", "Give milliseconds, from 0 to 100 years.")
     return to_int(value)
 
@@ -79,9 +53,7 @@ class TreeParser:
     """Parses the trees of one document."""
 
     def __init__(self, host: Host, report: Report) -> None:
-        self._host, self._report = host, report
-        self._compiled: dict[str, Expression] = {}
-        self._reads_input = False
+        self._report, self._read = report, DynamicFields(host, report)
 
     def tree(self, name: str, data: Any, keys: Keys) -> Tree:
         fields = self._fields(data, keys, "tree")
@@ -92,7 +64,7 @@ class TreeParser:
         nodes = {key: self._node(key, node, (*at, key)) for key, node in fields.members("Tree").items()}
         if fields.values.get("Tree") == {}:
             self._report.refuse(at, "the tree has no nodes", 'Add a node called "Root".')
-        return Tree(at, name, fields.get("RootTreeNodeKey", to_str, "Root"), nodes, self._reads_input)
+        return Tree(at, name, fields.get("RootTreeNodeKey", to_str, "Root"), nodes, self._read.reads_input)
 
     def _fields(self, data: Any, keys: Keys, what: str) -> Fields | None:
         if isinstance(data, dict):
@@ -127,10 +99,10 @@ class TreeParser:
             actions=() if kind is NodeType.Leaf else actions,
             summary=actions[0] if is_summary else None,
             selectors=self._selectors(fields, required=kind is NodeType.Selection),
-            timeout=self._scalar(fields, "Timeout", _timeout),
-            properties=self._data(fields, "Properties"),
+            timeout=self._read.scalar(fields, "Timeout", _timeout),
+            properties=self._read.data(fields, "Properties"),
             cache_vars=tuple(
-                (name, self._dynamic(value, (*fields.at("CacheVars"), name)))
+                (name, self._read.dynamic(value, (*fields.at("CacheVars"), name)))
                 for name, value in cache_vars.items()
             ),
         )
@@ -169,7 +141,10 @@ class TreeParser:
             if fields := self._fields(data, (*node.at("ChildSelector"), index), "selector"):
                 fields.require("Child", "Name the next node.")
                 child = fields.get("Child", to_str, "")
-                condition, label = self._condition(fields, "ShouldSelect"), fields.get("Label", to_str, None)
+                condition, label = (
+                    self._read.condition(fields, "ShouldSelect"),
+                    fields.get("Label", to_str, None),
+                )
                 selectors.append(
                     Selector(fields.at("Child"), child if child.strip() else "", condition, label)
                 )
@@ -190,11 +165,11 @@ class TreeParser:
             keys,
             key,
             name or "",
-            input=self._data(fields, "Input", wrapped=name in _BUILT_IN_INPUTS),
-            properties=self._data(fields, "Properties"),
-            timeout=self._scalar(fields, "Timeout", _timeout),
+            input=self._read.data(fields, "Input", wrapped=name in _BUILT_IN_INPUTS),
+            properties=self._read.data(fields, "Properties"),
+            timeout=self._read.scalar(fields, "Timeout", _timeout),
             retry=self._retry(policy) if policy else _ONCE,
-            retry_when=self._condition(policy, "RetryWhen") if policy else None,
+            retry_when=self._read.condition(policy, "RetryWhen") if policy else None,
             continue_on_timeout=fields.get("ContinuationOnTimeout", to_bool, False),
             continue_on_exhaustion=fields.get("ContinuationOnRetryExhaustion", to_bool, False),
         )
@@ -233,97 +208,3 @@ class TreeParser:
             "FixedInterval": RetryPolicy(None, wait),
             "ExponentialBackoff": RetryPolicy(None, 2 * wait, 2, longest or None),
         }[kind.name]
-
-    # Dynamic values
-
-    def _condition(self, fields: Fields, name: str) -> Dynamic | None:
-        written = fields.values.get(name)
-        return (
-            None if isinstance(written, str) and not written.strip() else self._scalar(fields, name, to_bool)
-        )
-
-    def _scalar(self, fields: Fields, name: str, convert: Callable[[Any], Any]) -> Dynamic | None:
-        """A field that is one expression, or else a literal that `convert` accepts."""
-        written = fields.values.get(name)
-        if isinstance(written, str) and not self._is_dynamic(written):
-            if self._may_be_external(written):
-                message = f"the prefix of {describe(written)} is not built in"
-                self._report.warn(fields.at(name), message, "The host has to register an executor for it.")
-                return Dynamic(fields.at(name), written, ())
-            convert = functools.partial(_or_expression, convert)
-        elif isinstance(written, str):
-            return self._dynamic(written, fields.at(name))
-        literal = fields.get(name, convert, None)
-        return None if literal is None else Dynamic(fields.at(name), literal, ())
-
-    def _data(self, fields: Fields, name: str, wrapped: bool = False) -> Dynamic | None:
-        """`wrapped` marks the input of a built-in action, whose members are values in their own right."""
-        if name not in fields.values:
-            return None
-        written = fields.values[name]
-        is_expression = isinstance(written, str) and (
-            self._is_dynamic(written) or self._may_be_external(written)
-        )
-        if not isinstance(written, dict) and not is_expression:
-            report = self._report.refuse if wrapped else self._report.invalid
-            report(fields.at(name), f"{name} is {describe(written)}", "Write an object, or one expression.")
-        return self._dynamic(written, fields.at(name), own_levels=1 if wrapped else 0)
-
-    def _is_dynamic(self, text: str) -> bool:
-        return is_expression(text) or self._executor_prefix(text) is not None
-
-    def _may_be_external(self, text: str) -> bool:
-        return (
-            self._host.executors is None
-            and bool(_ANY_PREFIX.match(text))
-            and not _MISTYPED_PREFIX.match(text)
-        )
-
-    def _executor_prefix(self, text: str) -> str | None:
-        return next((prefix for prefix in self._host.executors or () if text.startswith(prefix)), None)
-
-    def _dynamic(self, value: Any, keys: Keys, own_levels: int = 0) -> Dynamic:
-        holes: list[Hole] = []
-
-        def template(item: Any, at: Keys) -> Any:
-            if isinstance(item, dict):
-                return {key: template(each, (*at, key)) for key, each in item.items()}
-            if isinstance(item, list):
-                return [template(each, (*at, index)) for index, each in enumerate(item)]
-            hole = self._hole(item, at, len(at) > len(keys) + own_levels) if isinstance(item, str) else None
-            if hole is not None:
-                holes.append(hole)
-            return hole or item
-
-        return Dynamic(keys, template(value, keys), tuple(holes), is_untyped=own_levels > 0)
-
-    def _hole(self, text: str, keys: Keys, in_object: bool) -> Hole | None:
-        if not is_expression(text):
-            if self._host.executors and (prefix := self._executor_prefix(text)) is not None:
-                return Hole(
-                    keys, text, with_optional_second(self._host.executors[prefix], text[len(prefix) :]), False
-                )
-            if _MISTYPED_PREFIX.match(text):
-                self._report.warn(keys, f"{describe(text)} is plain text", _PREFIX_ADVICE)
-            return None
-        try:
-            expression = self._compiled.get(text) or compile_expression(text, self._host.types)
-        except Refused as refusal:
-            message = (
-                f"{refusal.message}, at position {refusal.position + 1} of {text.partition('|')[2][:80]!r}"
-            )
-            self._report.refuse(keys, message, refusal.suggestion)
-            return None
-        self._compiled[text] = expression
-        facts = expression.facts
-        self._reads_input |= facts.reads_input
-        return Hole(
-            keys, text, expression.evaluate, not (facts.awaits or facts.calls_host), expression, in_object
-        )
-
-
-def _or_expression(convert: Callable[[Any], T], text: str) -> T:
-    try:
-        return convert(text)
-    except TypeError as error:
-        raise TypeError(str(error), _PREFIX_ADVICE) from None

@@ -10,7 +10,7 @@ from flowengine.core.state import FAIL
 from flowengine.core.visit import Visit
 from flowengine.trees.expressions import Scope
 from flowengine.trees.model import Node
-from flowengine.trees.outcome import INPUT, PREVIOUS, RESPONSE, pack, responses_in, unpack
+from flowengine.trees.outcome import LAST, PREVIOUS, RESPONSE, pack, responses_in, unpack
 from flowengine.trees.responses import ActionResponse
 
 
@@ -25,13 +25,13 @@ class Tally:
 class Session:
     """Lives on the walk's frame as `local`. Expressions reach only what `SessionView` offers."""
 
-    def __init__(self, frame: Frame, user_context: Any, tally: Tally, depth: int) -> None:
-        self._frame = frame
+    def __init__(self, frame: Frame, tree_input: Any, user_context: Any, tally: Tally, depth: int) -> None:
+        self._frame, self._tree_input = frame, tree_input
         self.user_context = user_context
         self.tally = tally
         self.depth = depth
         self.responses = responses_in(frame.kept)
-        self.last_response = self.responses.get(frame.position["last"])
+        self.last_response = self.responses.get(frame.kept.get(LAST))  # type: ignore[arg-type]
         self.skip_reason: str | None = None
         self.resuming = frame.last is not None
         self.later_failure: Outcome | None = None
@@ -43,7 +43,7 @@ class Session:
         return name
 
     def scope(self, visit: Visit) -> Scope:
-        return Scope(self.user_context, self._frame.kept.get(INPUT), self, visit)
+        return Scope(self.user_context, self._tree_input, self, visit)
 
     def previous_response(self, action_key: str) -> ActionResponse | None:
         return unpack(self._frame.kept.get(PREVIOUS + action_key))
@@ -51,15 +51,15 @@ class Session:
     def store(self, action_key: str, response: ActionResponse) -> None:
         """It is saved together with the end of the step that calls this."""
         self._frame.keep(RESPONSE + action_key, pack(response))
-        self._frame.position = self._frame.position | {"last": action_key}
+        self._frame.keep(LAST, action_key)
         self.responses[action_key] = self.last_response = response
 
     def enter(self, node: Node) -> None:
         """See `enter`."""
         enter(self._frame, node)
         for action in node.actions:
-            self.responses.pop(action.key, None)
-            self.last_response = self.responses.get(self._frame.position["last"])
+            if self.responses.pop(action.key, None) and action.key == self._frame.kept[LAST]:
+                self.last_response = None
 
 
 def enter(frame: Frame, node: Node) -> None:

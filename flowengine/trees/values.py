@@ -1,27 +1,18 @@
 """Dynamic values: JSON data in which some strings are expressions."""
 
-import dataclasses
-import functools
-import inspect
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from enum import Enum
-from pathlib import PurePath
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import attrs
 
 from flowengine.trees.conversions import condition, to_bool
+from flowengine.trees.copying import detach
 from flowengine.trees.errors import EvaluationError
 from flowengine.trees.expressions import Expression, Scope
-from flowengine.trees.expressions.access import INTERPRETER_TYPES
-from flowengine.trees.limits import MAX_NESTING, MAX_VALUES
-from flowengine.trees.problems import Keys, describe, json_path, printable
-from flowengine.trees.responses import ActionResponse
+from flowengine.trees.problems import Keys, json_path, printable
 
 # Runs host code, sync or async, under the executor's rules.
 CallHost = Callable[..., Awaitable[Any]]
-
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 @attrs.frozen
@@ -92,76 +83,3 @@ def _fill(template: Any, results: Iterator[Any]) -> Any:
     if kind is list:
         return [_fill(item, results) for item in template]
     return next(results) if kind is Hole else template
-
-
-def detach(value: Any, *, json_like: bool = False) -> Any:
-    """Copy containers, so that an action cannot edit the walk's state. `json_like` unpacks objects too."""
-    if type(value) in _SCALARS:
-        return value
-    room = MAX_VALUES
-
-    def copy(item: Any, depth: int) -> Any:
-        nonlocal room
-        if type(item) in _SCALARS:
-            return item
-        if json_like:
-            item = _unpack(item)
-        is_mapping = isinstance(item, Mapping) and (json_like or _is_plain_mapping(item))
-        if not is_mapping and type(item) not in (list, tuple):
-            return item
-        room -= len(item)
-        if depth >= MAX_NESTING or room < 0:
-            raise ValueError(f"the value is nested over {MAX_NESTING} deep, too large, or contains itself")
-        if is_mapping:
-            return {key: copy(each, depth + 1) for key, each in item.items()}
-        return type(item)([copy(each, depth + 1) for each in item])
-
-    return copy(value, 0)
-
-
-def _is_plain_mapping(value: Any) -> bool:
-    return type(value) is dict or type(value).__module__.startswith("flowengine.")
-
-
-def _unpack(value: Any) -> Any:
-    """One level of a value as JSON would have it. Dates, decimals and functions stay as they are."""
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, Mapping | PurePath | str | int | float) or callable(value):
-        return value
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(value)
-    if isinstance(value, ActionResponse):
-        return {"Status": value.status, "StatusCode": value.status_code, "Output": value.output}
-    if isinstance(value, INTERPRETER_TYPES):
-        raise TypeError(f"{describe(value)} is not data")
-    fields = public_fields(value)
-    return value if fields is None else fields
-
-
-def public_fields(value: Any) -> dict[str, Any] | None:
-    """The data of an attrs, dataclass, pydantic or plain object."""
-    if attrs.has(type(value)):
-        names = [field.name for field in attrs.fields(type(value))]
-    elif dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-    elif hasattr(value, "__dict__") and not isinstance(value, (type, *INTERPRETER_TYPES)):
-        names = list(vars(value))
-    else:
-        return None
-    return {name: getattr(value, name) for name in names if not name.startswith("_")}
-
-
-def with_optional_second(function: Callable[..., Any], first: Any) -> Callable[[Any], Any]:
-    """`function(first, ...)` as a function of its second argument, which the host may leave out."""
-    try:
-        inspect.signature(function).bind(first)
-    except TypeError:
-        return functools.partial(function, first)
-    except ValueError:  # some built-ins have no signature
-        pass
-
-    async def call_async(_: Any) -> Any:
-        return await function(first)
-
-    return call_async if inspect.iscoroutinefunction(function) else lambda _: function(first)

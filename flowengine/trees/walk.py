@@ -46,14 +46,16 @@ class TreeWalk(Composite):
             frame.keep(INPUT, caller.input)
         tally.subroutines.add(id(frame))
         try:
-            response = await self.walk(frame, tally, depth, self.tree.root)
+            response = await self.walk(frame, frame.kept[INPUT], tally, depth, self.tree.root)
             return response or ActionResponse(frame.position["status"])
         finally:
             tally.subroutines.discard(id(frame))
 
-    async def walk(self, frame: Frame, tally: Tally, depth: int, start: str) -> ActionResponse | None:
+    async def walk(
+        self, frame: Frame, given: Any, tally: Tally, depth: int, start: str
+    ) -> ActionResponse | None:
         """Gives the last response. `outcome` describes what it leaves on the frame."""
-        session = self._open(frame, tally, depth, start)
+        session = self._open(frame, given, tally, depth, start)
         try:
             key, last = frame.position["node"], frame.last
             if last is not None and last.ended:
@@ -77,20 +79,20 @@ class TreeWalk(Composite):
         _close(frame, session, outcome)
         return session.last_response
 
-    async def visit_alone(self, frame: Frame, key: str) -> str | None:
+    async def visit_alone(self, frame: Frame, given: Any, key: str) -> str | None:
         """Runs one node without callbacks, and gives the key that it chose."""
-        session = self._open(frame, Tally(), 0, key)
+        session = self._open(frame, given, Tally(), 0, key)
         outcome = await frame.run(NodeStep(self.tree.nodes[key], self._library, is_alone=True), key)
         _close(frame, session, outcome)
         return None if outcome.detours else outcome.result or None
 
-    def _open(self, frame: Frame, tally: Tally, depth: int, start: str) -> Session:
+    def _open(self, frame: Frame, given: Any, tally: Tally, depth: int, start: str) -> Session:
         frame.position = (frame.position or self._first_position(start)) | {"status": RUNNING}
-        session = frame.local = Session(frame, self._library.user_context, tally, depth)
+        session = frame.local = Session(frame, given, self._library.user_context, tally, depth)
         return session
 
     def _first_position(self, start: str) -> dict[str, Any]:
-        return {"tree": self.tree.name, "node": start, "turn": 0, "last": None, "status": RUNNING}
+        return {"tree": self.tree.name, "node": start, "turn": 0, "status": RUNNING}
 
     def child(self, key: Key, memo: Any) -> NodeStep:
         step = self._steps.get(key)

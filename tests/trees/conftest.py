@@ -3,6 +3,7 @@ import functools
 import anyio
 import pytest
 
+from tests.trees.hosting import BROKEN, LOG, Host
 from tests.trees.support import load, seen
 
 
@@ -19,3 +20,10 @@ def walk(request):
         )
 
     return walk
+
+
+@pytest.fixture
+def host(sqlite_url, clock):
+    LOG.clear()
+    BROKEN.clear()
+    return Host(sqlite_url, clock)

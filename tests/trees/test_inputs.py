@@ -94,7 +94,7 @@ class TestKindsOfClass:
         (int, "100", 100),
         (float, "C#|1", 1.0),
         (str, 5, "5"),
-        (str, None, None),
+        (str | None, None, None),
         (bool, "false", False),
         (Decimal, 1.1, Decimal("1.1")),
         (date, "2020-01-02", date(2020, 1, 2)),

@@ -2,14 +2,16 @@
 
 import ast
 import re
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
-from flowengine.trees.expressions.compiler import Facts, compile_tree
+from flowengine.trees.expressions.compiler import compile_tree
 from flowengine.trees.expressions.csharp_meanings import INTEGER_TYPES
+from flowengine.trees.expressions.facts import Facts
 from flowengine.trees.expressions.syntax import Refused
 from flowengine.trees.limits import MAX_EXPRESSION_LENGTH
 from flowengine.trees.problems import describe
@@ -17,6 +19,8 @@ from flowengine.trees.problems import describe
 __all__ = ["Expression", "Refused", "Scope", "compile_expression", "is_expression"]
 
 _PREFIX = re.compile(r"Py\||C#(?:<(.*?)>)?\|", re.DOTALL)
+_MAY_WARN = re.compile(r"\\|[\d.](?:and|else|for|if|in|is|not|or)")  # an odd escape, or `1if`
+_FILTERS = threading.Lock()
 _ASSERTED_TYPES: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(INTEGER_TYPES, lambda value: isinstance(value, int) and not isinstance(value, bool)),
     **dict.fromkeys(("Double", "Single", "Decimal"), lambda value: _is_number(value)),
@@ -82,8 +86,7 @@ def compile_expression(text: str, types: Mapping[str, Any] | None) -> Expression
 def _compile_python(body: str, types: Mapping[str, Any] | None) -> tuple[Callable[[Scope], Any], Facts]:
     indent = len(body) - len(body.lstrip())
     try:
-        with warnings.catch_warnings(action="ignore"):  # "invalid escape sequence" would name no tree
-            tree = ast.parse(body.strip(), mode="eval").body
+        tree = _parse_python(body.strip())
     except SyntaxError as error:
         like_csharp = re.search(r"&&|\|\||!(?!=)|\?", body)
         advice = (
@@ -102,6 +105,14 @@ def _compile_python(body: str, types: Mapping[str, Any] | None) -> tuple[Callabl
         # Python counts in bytes.
         refusal.position = indent + len(body.strip().encode()[: refusal.position].decode(errors="ignore"))
         raise
+
+
+def _parse_python(text: str) -> ast.expr:
+    if not _MAY_WARN.search(text):
+        return ast.parse(text, mode="eval").body
+    # The warning would name no tree. The filters belong to the process, and trees may load on many threads.
+    with _FILTERS, warnings.catch_warnings(action="ignore"):
+        return ast.parse(text, mode="eval").body
 
 
 def _parse_csharp(body: str) -> ast.expr:

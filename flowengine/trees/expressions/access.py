@@ -120,6 +120,18 @@ def caller(name: str, may_be_pending: bool) -> Callable[..., Any]:
     return call
 
 
+def plain_spelling(owner: Any, name: str) -> str | None:
+    """The attribute that `name` means for this value, if plain `getattr` is right for all of its type."""
+    alias = snake_case(name)
+    if type(owner) is types.SimpleNamespace and name != alias:
+        return None  # each has attributes of its own
+    if owner is None or not _is_open(owner, name, alias):
+        return None
+    return next(
+        (key for key in (name, alias) if inspect.getattr_static(owner, key, MISSING) is not MISSING), None
+    )
+
+
 def find(owner: Any, name: str) -> Any:
     """The key or attribute called `name`, or its snake-case form, or else `MISSING`."""
     if owner is None:
@@ -170,6 +182,10 @@ async def awaited(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
+async def call_later(function: Callable[[Any], Any], scope: Any) -> Any:
+    return await awaited(function(scope))
+
+
 def no_such_member(owner: Any, name: str) -> Exception:
     label = getattr(owner, "__name__", None) if isinstance(owner, type | types.ModuleType) else None
     label = label or type(owner).__name__
@@ -196,11 +212,11 @@ def _is_shut(owner: Any, name: str) -> bool:
             attribute = vars(cls)[name]
             is_method = hasattr(attribute, "__get__") or callable(attribute)
             is_data = isinstance(attribute, _DATA_DESCRIPTORS) or not is_method
-            return not is_data and _is_standard(package)
+            return not is_data and is_standard(package)
     return False
 
 
 @functools.cache
-def _is_standard(package: str) -> bool:
+def is_standard(package: str) -> bool:
     # A class built by `type()` or `make_dataclass` may claim one of these modules, yet is the host's own.
     return package in sys.stdlib_module_names and package not in ("types", "abc")

@@ -1,7 +1,7 @@
 """The one restricted evaluator: check a syntax tree, and compile it into guarded calls.
 
 Both languages arrive here as Python syntax trees. Nothing that an author wrote reaches the generated
-source except through `repr`: names are looked up here, and every member goes through `access`.
+source except through `repr`, or as a plain attribute that `access` has allowed for that very type.
 """
 
 import ast
@@ -9,12 +9,12 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from enum import EnumType
 from typing import Any, NoReturn
-
-import attrs
 
 from flowengine.trees.conversions import snake_case
 from flowengine.trees.expressions import access, budget, library
+from flowengine.trees.expressions.facts import Facts
 from flowengine.trees.expressions.source import Source
 from flowengine.trees.expressions.syntax import USE_A_METHOD, IfPresent, Present, Refused, TheBudget, Trusted
 from flowengine.trees.limits import MAX_NESTING
@@ -43,19 +43,6 @@ _ARITHMETIC = {ast.Sub: "-", ast.Div: "/", ast.FloorDiv: "//"}
 _CONSTRUCTS = {ast.NamedExpr: "assignment", ast.Starred: "unpacking with *"}
 _JSON_WORDS = {"true": "True", "false": "False", "null": "None"}
 _FORMAT_SPEC = re.compile(r"(?!.*\d{4}).{0,30}", re.DOTALL)
-
-
-@attrs.define
-class Facts:
-    """What compiling found out about an expression."""
-
-    awaits: bool = False
-    calls_host: bool = False  # so it may block, and must stay off the event loop
-    reads_last_response: bool = False
-    reads_input: bool = False
-    action_keys: tuple[str, ...] = ()
-    cache_names: tuple[str, ...] = ()
-    unknown_names: tuple[str, ...] = ()
 
 
 def compile_tree(
@@ -137,14 +124,17 @@ class _Compiler:
         owner = self.source.held.get(path or "") or self.emit(node.value)
         name = self._public(node.attr)
         if self._is_global(node.value, self._types or ()):
-            self._static(self.source.bound[owner], name)
+            registered = self.source.bound[owner]
+            member = self._static(registered, name)
+            if isinstance(registered, EnumType) and isinstance(member, registered):
+                return self._bind(member)
             return self._apply(access.static_member, owner, repr(name))
         if self._is_global(node.value, ("Session",)):
             self._refuse(f"reading Session.{name}", f"Session has only methods: call Session.{name}().")
         if self._is_global(node.value, ("Cache",)):
             self.facts.cache_names += (name,)
         if self._may_be_hosts(node.value):
-            return self._apply(access.reader(name), owner)
+            return self.source.read_hosts(owner, name)
         if self._is_session_call(node.value.value if isinstance(node.value, ast.Await) else node.value):
             return self.source.read_response(owner, name)
         return self.source.read(owner, name, path)
@@ -177,10 +167,8 @@ class _Compiler:
         if isinstance(target, ast.Attribute) and not self._is_global(target.value, self._types or ()):
             owner = self.emit(target.value)
             name = self._public(target.attr)
-            is_built_in = name in library.METHODS
-            self.facts.calls_host |= not is_built_in or self._may_be_hosts(target.value)
-            arguments = self.source.budget if is_built_in else "None", owner, *self._arguments(node)
-            return self._apply(access.caller(name, pending), *arguments, method=name)
+            self.facts.calls_host |= name not in library.METHODS or self._may_be_hosts(target.value)
+            return self.source.call(owner, name, self._arguments(node), pending)
         if not isinstance(target, ast.Name | ast.Attribute) or self._is_global(target, ROOTS):
             self._refuse("calling anything but a function or a method by its name")
         if isinstance(target, ast.Name) and target.id in (*self._variables, *_JSON_WORDS):
@@ -237,22 +225,31 @@ class _Compiler:
         self.facts.unknown_names += facts.unknown_names
         self.facts.reads_input |= facts.reads_input
         if getattr(node, "is_async", False) and not inspect.iscoroutinefunction(function):
-            function = functools.partial(_call_later, function)
+            function = functools.partial(access.call_later, function)
         return self._apply(access.Delegate, self._bind(function), "scope")
 
     # Operators
 
     def _emit_Compare(self, node: ast.Compare) -> str:
-        parts = [self.emit(node.left)]
+        parts = [self._compared(node.left, node.comparators[0])]
         for operator, operand in zip(node.ops, node.comparators, strict=True):
             self.source.may_be_skipped |= len(parts) > 1
-            parts += [_COMPARISONS[type(operator)], self.emit(operand)]
+            parts += [_COMPARISONS[type(operator)], self._compared(operand, node.left)]
             by_identity = isinstance(operator, ast.Is | ast.IsNot)
             if by_identity and any(
                 self.source.is_literal(side, str, int, float) for side in (parts[-1], parts[-3])
             ):
                 self._refuse("`is` with a string or a number", "Compare values with ==.")
         return f"({' '.join(parts)})"
+
+    def _compared(self, node: ast.expr, other: ast.expr) -> str:
+        """Beside `Kind.A`, or a list of such, a member's value counts as the member."""
+        for each in getattr(other, "elts", [other])[:1] if self._types else ():
+            if isinstance(each, ast.Attribute) and self._is_global(each.value, self._types):
+                kind = self._types[each.value.id]  # type: ignore[attr-defined, index]
+                if isinstance(kind, EnumType) and each.attr in kind.__members__:
+                    return self._apply(library.as_member, self._bind(kind), self.emit(node))
+        return self.emit(node)
 
     def _emit_BoolOp(self, node: ast.BoolOp) -> str:
         first = self.emit(node.values[0])
@@ -385,7 +382,3 @@ def _path(node: ast.expr) -> str | None:
     if isinstance(node, ast.Attribute) and (owner := _path(node.value)):
         return f"{owner}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else None
-
-
-async def _call_later(function: Callable[[Any], Any], scope: Any) -> Any:
-    return await access.awaited(function(scope))

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Callable, Collection, Iterable, Mapping
+from enum import Enum
 from typing import Any
 
 from flowengine.trees.conversions import as_text
@@ -12,8 +13,19 @@ from flowengine.trees.problems import describe
 Function = Callable[..., Any]
 
 
+def as_member(kind: type[Enum], value: Any) -> Any:
+    """The member that has this value, if one does: JSON-like data holds an enum as its value."""
+    if type(value) in (int, str):
+        return next((member for member in kind if member.value == value), value)
+    return value
+
+
 def equal(left: Any, right: Any) -> bool:
     """Equality by value in which, as in C#, `true` is not 1."""
+    if isinstance(left, Enum):
+        right = as_member(type(left), right)
+    elif isinstance(right, Enum):
+        left = as_member(type(right), left)
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 

@@ -4,7 +4,11 @@ Every operation has a guarded function. Calling it costs more than the operation
 operands, such as a key of a dict or a number beside a literal, the same meaning is also written in line.
 """
 
+import functools
+import inspect
+import keyword
 from collections.abc import Callable
+from types import CoroutineType
 from typing import Any
 
 import attrs
@@ -110,6 +114,52 @@ class Source:
             return f"({held}.get({name!r}) if {test} else {guarded})"
         return f"({held}[{name!r}] if {test} and {name!r} in {held} else {guarded})"
 
+    def read_hosts(self, owner: str, name: str) -> str:
+        """`owner.name`, where the owner is likely to be an object of the host's."""
+        return self._member(owner, name, access.reader(name), lambda kind, spelling: True)
+
+    def call(self, owner: str, name: str, arguments: list[str], pending: bool) -> str:
+        """`owner.name(arguments)`. If `pending`, the result may be a coroutine."""
+        guarded = access.caller(name, pending)
+        if name in library.METHODS:
+            return self.apply(guarded, self.budget, owner, *arguments, method=name)
+        method = self._member(
+            owner,
+            name,
+            lambda value: functools.partial(guarded, None, value),
+            lambda kind, spelling: inspect.isfunction(getattr(kind, spelling, None)),
+        )
+        call = f"{method}({', '.join(arguments)})"
+        if pending or not self._takes_shortcuts:
+            return call if pending else self.apply(access.finished, call)
+        held = self.fresh()
+        test = f"type({held} := {call}) is not {self.bind(CoroutineType)}"
+        return f"({held} if {test} else {self.apply(access.finished, held)})"
+
+    def _member(
+        self, owner: str, name: str, guarded: Callable[[Any], Any], suits: Callable[[type, str], bool]
+    ) -> str:
+        """`guarded(owner)`. The first type to come here is remembered if plain access means the same for it."""
+        spellings = dict.fromkeys((snake_case(name), name))
+        if not self._takes_shortcuts or not all(map(_is_attribute, spellings)):
+            return self.apply(guarded, owner)
+        slots, bound, is_first = {each: self.bind(None) for each in spellings}, self.bound, True
+
+        def learn(value: Any) -> Any:
+            nonlocal is_first
+            if is_first and value is not None:
+                is_first, spelling = False, access.plain_spelling(value, name)
+                if spelling is not None and suits(type(value), spelling):
+                    bound[slots[spelling]] = type(value)
+            return guarded(value)
+
+        held = self.fresh()
+        tested, pieces = f"{held} := {owner}", []
+        for spelling, slot in slots.items():
+            pieces.append(f"{held}.{spelling} if type({tested}) is {slot} else ")
+            tested = held
+        return f"({''.join(pieces)}{self.apply(learn, held)})"
+
     def read_response(self, owner: str, name: str) -> str:
         """`owner.name`, where the owner is likely to be an `ActionResponse`."""
         field = snake_case(name)
@@ -133,3 +183,8 @@ class Source:
             if self.is_literal(operands[1 - at], int, float):
                 return at, self._literals[operands[1 - at]], _ON_NUMBERS[operation]
         return None
+
+
+def _is_attribute(name: str) -> bool:
+    """Whether it can stand in source as it is. Python would fold other letters, some into an underscore."""
+    return name.isascii() and name.isidentifier() and name[0] != "_" and not keyword.iskeyword(name)
