@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from contextvars import copy_context
 from threading import Event, Thread, get_ident
 from time import monotonic
+from types import CoroutineType
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -178,7 +179,10 @@ class AsyncRuntime(Runtime):
                 awaitable.close()
             raise inside_loop_error()
         try:
-            return await awaitable
+            result = await awaitable
+            while type(result) is CoroutineType:  # not any awaitable: a connection pool awaits to itself
+                result = await result  # type: ignore[misc]
+            return result
         except BaseException as error:
             if self.absorb(error, scope):
                 raise Stopped from None
@@ -212,8 +216,9 @@ class AsyncRuntime(Runtime):
             with backend:
                 self._tie(scope, backend)
                 await _settle(work, job)
-                if scope.timer is not None and backend.cancel_called and not scope.cancelled:
-                    scope.time_out()  # the step swallowed its cancellation
+                timer = None if scope.cancelled else scope.timer
+                if timer is not None and (backend.cancel_called or monotonic() >= timer):
+                    scope.time_out()  # the step swallowed its cancellation, or blocked the loop
                 if scope.caught is not None:
                     raise scope.caught
             if scope.cancelled and outer is None:  # it may have reached only the tasks of a parallel block

@@ -1,6 +1,6 @@
 """Steps made of sub-steps: in order, side by side, or one for each item."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from typing import Any, Unpack
 
 from flowengine.core.composite import Composite
@@ -10,10 +10,12 @@ from flowengine.core.frame import Frame
 from flowengine.core.options import StepOptions
 from flowengine.core.outline import Outline
 from flowengine.core.result import Failure, Key, Outcome
-from flowengine.core.spec import checked_name
+from flowengine.core.spec import checked_name, refuse_async
 from flowengine.core.state import COMPLETE
 from flowengine.core.step import FlowStepBase, spec_of
 from flowengine.core.step_list import StepList, Walk
+
+Items = Iterable[Any] | AsyncIterable[Any]
 
 
 def _checked_limit(name: str, limit: int | None) -> int | None:
@@ -29,6 +31,10 @@ def _value(outcome: Outcome) -> Any:
     first = outcome.failures[0]
     assert outcome.exception is not None
     return Failure(first.path, outcome.exception, first.index)
+
+
+async def _collect(items: AsyncIterable[Any]) -> list[Any]:
+    return [item async for item in items]
 
 
 class NamedBlock(Composite):
@@ -131,7 +137,7 @@ class ForEachStep(Composite):
     def __init__(
         self,
         name: str,
-        items: str | Callable[[FlowContext], Iterable[Any]],
+        items: str | Callable[[FlowContext], Items | Awaitable[Items]],
         make_step: Callable[[Any], FlowStepBase],
         *,
         limit: int | None = 1,
@@ -146,6 +152,7 @@ class ForEachStep(Composite):
             )
         if not callable(make_step):
             raise DefinitionError(f"step {name!r}: make_step must be a function from an item to a step")
+        refuse_async(make_step, f"step {name!r}: make_step")
         self.items = items
         self.make_step = make_step
         self.limit = _checked_limit(name, limit)
@@ -174,6 +181,8 @@ class ForEachStep(Composite):
             found = frame.context[self.items]
         else:
             found = await frame.call(self.items, frame.context)
+        if isinstance(found, AsyncIterable) and not isinstance(found, Iterable):
+            found = await frame.call(_collect, found)
         if isinstance(found, str | bytes) or not isinstance(found, Iterable):
             raise DefinitionError(f"step {self.step_name!r}: items must be a collection, not {found!r:.80}")
         # A generator may do its slow work only now.

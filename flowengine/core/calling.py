@@ -36,11 +36,12 @@ async def _as_it_is(value: Any) -> Any:
     return value
 
 
-async def call_step(visit: Visit, subject: object) -> Any:
-    """Runs one attempt's code when it needs a thread or a timeout. `subject` is the code's argument."""
+async def call_step(visit: Visit, step: object) -> Any:
+    """Runs one attempt's code when it needs a thread or a timeout."""
     spec, scope = visit._spec, visit._scope
+    fn, args = (spec.call, (visit,)) if spec.bind is None else (spec.bind(step, visit).do_execute, ())
     if spec.options.timeout is None and scope.deadline is None:
-        return await _call(scope, spec.call, (subject,), threaded=True)
+        return await _call(scope, fn, args, threaded=True)
     if scope.run.journal is None:
         visit.context = ContextView(visit.context)
     if spec.is_async:
@@ -49,7 +50,7 @@ async def call_step(visit: Visit, subject: object) -> Any:
     async def attempt(timed: Scope) -> Any:
         visit._scope = timed
         try:
-            result = await _call(timed, spec.call, (subject,), threaded=not spec.is_async)
+            result = await _call(timed, fn, args, threaded=not spec.is_async)
             await await_report(visit)
             return result
         finally:

@@ -1,12 +1,14 @@
 """Time as users give it. Inside the engine a moment is seconds since the epoch, to the microsecond."""
 
 import sys
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
 from flowengine.core.errors import DefinitionError
 
 Duration = float | timedelta
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+"""Later moments become this one, so that `timedelta.max` and `datetime.max` can stand for never."""
 
 
 class Clock(Protocol):
@@ -32,9 +34,9 @@ def to_timestamp(moment: object, what: str) -> float:
         raise DefinitionError(f"{what} must be a datetime with a time zone, not {moment!r}")
     if moment.utcoffset() is None:
         raise DefinitionError(f"{what} is the naive datetime {moment}; give it a zone, such as tzinfo=UTC")
-    return moment.timestamp()
+    return min(moment.timestamp(), _END_OF_TIME)
 
 
 def later(moment: float, seconds: float) -> float:
     """Rounds as `datetime` does, so that a fake clock advanced by the same amount is exactly on time."""
-    return round(moment + seconds, 6)
+    return round(min(moment + seconds, _END_OF_TIME), 6)

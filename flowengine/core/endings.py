@@ -23,6 +23,8 @@ def apply_report(visit: Visit, returned: Any) -> None:
         visit.finishes = True
     elif report.skips_next:
         visit.skips_next = True
+        if visit._deferred is None:  # this report carries no result, so the returned one stands
+            visit.result = returned
     elif report.state is COMPLETE or report.state is JUMP:
         visit.jump_to = target
     visit.detours = report.state is not COMPLETE or report.finishes or report.skips_next or target is not None

@@ -1,7 +1,6 @@
 """How a step or a run ended."""
 
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any
 
 import attrs
@@ -13,8 +12,6 @@ from flowengine.core.state import COMPLETE, FAIL, IDLE, ExecuteState
 
 Key = str | int
 """Tells the children of one composite apart."""
-
-NOTHING_KEPT: Mapping[str, Any] = MappingProxyType({})
 
 
 @attrs.frozen
@@ -95,7 +92,7 @@ class FlowResult:
     """Why the run is held."""
     flow: str = ""
     position: Any = attrs.field(default=None, repr=False, eq=False)
-    kept: Mapping[str, Any] = attrs.field(default=NOTHING_KEPT, repr=False, eq=False)
+    kept: Mapping[str, Any] = attrs.field(factory=dict, repr=False, eq=False)
     """With `position`, the flow's own `Frame` values, for kinds of flow that report more than a result."""
 
     @property

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -45,6 +45,15 @@ class Retry:
     """Each wait is shortened by a random share of itself, up to this, so that runs do not retry in step."""
     on: ExceptionFilter = attrs.field(default=Exception, converter=_filter)
     """Exception types, or a predicate of the exception."""
+
+    if not TYPE_CHECKING:  # hidden, so that a type checker still sees the fields
+
+        def __new__(cls, *_, **given):
+            if cls is Retry and (wrong := given.keys() - cls.__match_args__):
+                raise DefinitionError(
+                    f"Retry has no option {min(wrong)!r}; choose from {', '.join(cls.__match_args__)}"
+                )
+            return object.__new__(cls)
 
     def __attrs_post_init__(self) -> None:
         if self.attempts is not None and (type(self.attempts) is not int or self.attempts < 1):

@@ -7,6 +7,7 @@ a few flags and calls nothing else of ours.
 from collections.abc import Coroutine
 from contextlib import suppress
 from time import monotonic
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.announcing import announce_start, flush
@@ -70,11 +71,13 @@ async def perform(visit: Visit, step: FlowStepBase) -> Visit:
                     work = _drive(visit, step)  # type: ignore[arg-type]
                     result = await (work if visit._parent._depth < _SHALLOW else flattened(work, run))
                 elif scope.calls_directly[spec.style]:
-                    result = spec.call(visit if spec.bind is None else spec.bind(step, visit))
+                    result = spec.call(visit) if spec.bind is None else spec.bind(step, visit).do_execute()
                     if type(result) not in NEVER_AWAITABLE:
                         result = await settled(result, scope)
+                        if type(result) is CoroutineType:
+                            result = await scope.runtime.resolve(result, scope)
                 else:
-                    result = await call_step(visit, visit if spec.bind is None else spec.bind(step, visit))
+                    result = await call_step(visit, step)
                 if visit._reported:
                     await await_report(visit)
                     apply_report(visit, result)
@@ -127,9 +130,11 @@ async def dash(frame: "Frame", steps: list[FlowStepBase], start: int, end: int) 
             spec.mark = run.running
         try:
             call, bind = spec.call, spec.bind
-            result = call(visit if bind is None else bind(step, visit))
+            result = call(visit) if bind is None else bind(step, visit).do_execute()
             if result is not None and type(result) not in NEVER_AWAITABLE:
                 result = await settled(result, scope)
+                if type(result) is CoroutineType:
+                    result = await scope.runtime.resolve(result, scope)
             if visit._reported:
                 await await_report(visit)
                 apply_report(visit, result)
@@ -227,7 +232,7 @@ async def _drive(frame: "Frame", step: Any) -> Any:
     own = step.__dict__.get("_flow_audience")
     if own is None:
         frame._audience = parent._audience
-    elif parent._child_path is None:
+    elif parent._child_path is None and frame._replaces is None:
         frame._audience = scope.run.audience
     else:
         frame._audience = own.within(parent._audience)
@@ -293,6 +298,8 @@ async def _fall_back(visit: Visit, step: FlowStepBase) -> Visit:
     if visit._origin is not None:
         last = visit._origin[-1]._replace(name=handler.step_name, fallbacks=stand_in._fallbacks)
         stand_in._origin = (*visit._origin[:-1], last)
+    if visit._parent is visit._scope.run.top:  # a flow hears of its own on_error step, though not of itself
+        visit._parent._audience = visit._scope.run.audience
     stand_in = await perform(stand_in, handler)
     original, raised = visit.failures, visit.exception
     if visit._given_up and visit._spec.visit_type is Visit:

@@ -163,10 +163,17 @@ class FlowService(Composite, FlowEvents):
         """The steps, in order."""
         return tuple(self._flow_steps().steps)
 
-    @lazy
+    @property
     def context(self) -> FlowContext:
-        """The context of the flow's own run."""
-        return FlowContext()
+        """The context of the flow's own run; in `do_undo`, that of the run being undone."""
+        if hasattr(self, "_flow_visit"):
+            return self._flow_visit.context
+        own: FlowContext = self.__dict__.setdefault("context", FlowContext())
+        return own
+
+    @context.setter
+    def context(self, data: Mapping[Any, Any]) -> None:
+        self.__dict__["context"] = data if isinstance(data, FlowContext) else FlowContext(data)
 
     @property  # type: ignore[misc]
     def state(self) -> ExecuteState:

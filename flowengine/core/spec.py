@@ -48,8 +48,8 @@ class Spec:
         self.name = name
         self.options = options
         self.call = call
-        self.bind: Callable[[Any, Visit], object] | None = None
-        """Makes `call`'s argument from the step and the visit, where that is not the visit itself."""
+        self.bind: Callable[[Any, Visit], Any] | None = None
+        """Gives a subclass's view of a visit. Its `do_execute` is called in place of `call`, as tests patch it."""
         self.is_async = is_async = flags & inspect.CO_COROUTINE != 0
         self.style = NON_BLOCKING if is_async else BLOCKING
         self.mark = _UNVISITED
@@ -99,6 +99,22 @@ def body_flags(name: object, fn: object) -> int:
         raise DefinitionError(
             f"step {name!r} is a generator, so its body would never run. Remove the yield, or use @workflow."
         )
-    if not flags and not callable(fn):
-        raise DefinitionError(f"step {name!r} needs a function, not {fn!r}")
+    if type(fn) is not FunctionType:
+        refuse_non_function(name, fn)
     return flags
+
+
+def refuse_non_function(name: object, fn: object) -> None:
+    """Calling a flow fails, and calling a workflow only makes one, so the step would complete with nothing done."""
+    if hasattr(type(fn), "as_flow") or hasattr(type(fn), "_flow_spec"):
+        raise DefinitionError(
+            f"step {name!r} needs a function, not {fn!r}. A step, a flow or a called workflow goes in the list itself."
+        )
+    if not callable(fn):
+        raise DefinitionError(f"step {name!r} needs a function, not {fn!r}; pass it without calling it")
+
+
+def refuse_async(fn: object, what: str) -> None:
+    """For a function whose answer is needed at once. `what` starts the error message."""
+    if code_flags(fn) & inspect.CO_COROUTINE:
+        raise DefinitionError(f"{what} cannot be async; let an earlier step put what it needs in the context")

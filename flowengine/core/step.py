@@ -107,11 +107,20 @@ class FlowStepBase:
         for name in slots:
             if isinstance(getattr(cls, name), MemberDescriptorType):
                 setattr(cls, name, _InDict(name))
+        if getattr(vars(cls).get("__getstate__"), "__name__", "") == "slots_getstate":
+            del cls.__getstate__, cls.__setstate__  # type: ignore[attr-defined]  # attrs' pair drops the options
         if finalise := vars(cls).get("__del__"):  # the end of a view must not close what the step holds
             cls.__del__ = lambda self: None if hasattr(self, "_flow_visit") else finalise(self)  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.step_name!r})"
+
+    def __eq__(self, other: object) -> bool:
+        """A view equals its step, so that `self` finds it in a list, a dict or a cache."""
+        return self.__dict__ is other.__dict__ if isinstance(other, FlowStepBase) else NotImplemented
+
+    def __hash__(self) -> int:
+        return id(self.__dict__) >> 4
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is a step of its own: it has the same handlers, but none of this one's runs."""

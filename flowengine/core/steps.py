@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from functools import partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from flowengine.core.errors import DefinitionError, FlowError
 from flowengine.core.options import NO_OPTIONS, Options, StepOptions
 from flowengine.core.scope import NON_BLOCKING
-from flowengine.core.spec import Spec, body_flags, code_flags
+from flowengine.core.spec import Spec, body_flags, code_flags, refuse_non_function
 from flowengine.core.step import FlowStepBase
 from flowengine.core.visit import Visit
 
@@ -63,8 +64,8 @@ class Call(FlowStepBase):
 
     def _flow_describe(self, name: str, options: Options) -> Spec:
         fn, args, kwargs = self.fn, self.args, self.kwargs
-        if not callable(fn):
-            raise DefinitionError(f"step {name!r} needs a function, not {fn!r}; pass arguments after it")
+        if type(fn) is not FunctionType:
+            refuse_non_function(name, fn)
         flags = code_flags(fn)
         if options.executor is None:
             return Spec(name, options, lambda _: fn(*args, **kwargs), flags)

@@ -1,7 +1,7 @@
 """Where the branches of a run wait for signals and times, and what happens when all of them do."""
 
 import heapq
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -59,7 +59,7 @@ class WaitingRoom:
         self._lock = RLock()
         self._letters: dict[str, deque[Letter]] = {}
         self._waiters: dict[_Waiter, None] = {}
-        self._by_topic: dict[str, dict[_Waiter, None]] = {}
+        self._by_topic: dict[str, OrderedDict[_Waiter, None]] = {}
         self._alarms: list[tuple[float, int, _Waiter]] = []
         self._serial = count(1)
         self.branches = 1
@@ -91,7 +91,7 @@ class WaitingRoom:
                 if letter.number > self._last_number:
                     self._last_number = letter.number
                     self._letters.setdefault(letter.topic, deque()).append(letter)
-                    self._wake(list(self._by_topic.get(letter.topic, ())))
+                    self._offer(letter)
             self.mail = max(mail, self.mail)
 
     def add_branches(self, number: int) -> None:
@@ -150,6 +150,10 @@ class WaitingRoom:
             parked = True
             raise
         finally:
+            with self._lock:  # it may have been woken for a letter that it did not take
+                for topic in topics:
+                    if topic in self._letters:
+                        self._offer(self._letters[topic][0])
             if journal is not None and topics and not parked:
                 journal.unlisten(topics if noted else (), topics)
 
@@ -191,11 +195,20 @@ class WaitingRoom:
             del self._letters[letter.topic]
         return letter
 
+    def _offer(self, letter: Letter) -> None:
+        """Wakes the longest waiter that the letter is in time for. Waking all would cost a wide block dearly."""
+        waiters = self._by_topic.get(letter.topic)
+        while waiters:
+            waiter = next(iter(waiters))
+            self._wake([waiter])
+            if waiter.limit is None or letter.sent_at < waiter.limit:
+                return
+
     def _seat(self, waiter: _Waiter) -> _Waiter:
         self._waiters[waiter] = None
         self._staying += not waiter.parks
         for topic in waiter.topics:
-            self._by_topic.setdefault(topic, {})[waiter] = None
+            self._by_topic.setdefault(topic, OrderedDict())[waiter] = None
         if waiter.limit is not None and self._run.fake_clock is not None and self._run.journal is None:
             heapq.heappush(self._alarms, (waiter.limit, next(self._serial), waiter))
         self._check_idle()

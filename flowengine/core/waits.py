@@ -3,8 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, tzinfo
-from inspect import CO_COROUTINE
+from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple, Unpack
 
 from flowengine.core.blocks import NamedBlock
@@ -15,7 +14,7 @@ from flowengine.core.errors import CannotResume, DefinitionError, StepTimeout
 from flowengine.core.frame import Frame
 from flowengine.core.options import StepOptions
 from flowengine.core.outline import Outline
-from flowengine.core.spec import checked_name, code_flags
+from flowengine.core.spec import checked_name, refuse_async
 from flowengine.core.step import FlowStepBase
 
 
@@ -121,11 +120,12 @@ class Sleep(Wait):
         super().__init__(checked_name(name), **options)
         if not callable(duration):
             to_seconds(duration, f"step {name!r}: the duration")
+        refuse_async(duration, f"step {name!r}: the duration")
         self.duration = duration
 
     def wait_for(self, context: FlowContext, now: datetime) -> WaitFor:
         seconds = to_seconds(_value(self.duration, context), f"step {self.step_name!r}: the duration")
-        return WaitFor(until=now + timedelta(seconds=seconds))
+        return WaitFor(until=datetime.fromtimestamp(later(now.timestamp(), seconds), UTC))
 
 
 class Until(Wait):
@@ -137,6 +137,7 @@ class Until(Wait):
         super().__init__(checked_name(name), **options)
         if not callable(moment):
             to_timestamp(moment, f"step {name!r}: the time")
+        refuse_async(moment, f"step {name!r}: the time")
         self.moment = moment
 
     def wait_for(self, context: FlowContext, now: datetime) -> WaitFor:
@@ -190,6 +191,7 @@ class Signal(Wait):
         super().__init__(checked_name(name), **options)
         if not callable(topic):
             checked_topic(name if topic is None else topic, f"step {name!r}: the topic")
+        refuse_async(topic, f"step {name!r}: the topic")
         self.topic = topic
 
     def wait_for(self, context: FlowContext, now: datetime) -> WaitFor:
@@ -216,8 +218,7 @@ class AnyOf(_Waiting, NamedBlock):
                 raise DefinitionError(
                     f"step {step.step_name!r}: put retry and on_error on its AnyOf, {name!r}"
                 )
-            if code_flags(given.when) & CO_COROUTINE:
-                raise DefinitionError(f"step {step.step_name!r}: inside an AnyOf, `when` cannot be async")
+            refuse_async(given.when, f"step {step.step_name!r}: inside an AnyOf, `when`")
 
     def _arms(self, frame: Frame) -> Iterator[Arm]:
         armed = False

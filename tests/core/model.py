@@ -161,7 +161,7 @@ class Model:
             "next": End("COMPLETE", node.name, target=target),
             "fail": End("FAIL", errors=(node.name,)),
             "jump": End("JUMP", target=target or None),
-            "skip_next": End("COMPLETE", skips=True),
+            "skip_next": End("COMPLETE", node.name, skips=True),
             "finish": End("COMPLETE", node.name, finishes=True),
             "cancel": End("CANCEL"),
         }[action]

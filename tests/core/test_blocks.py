@@ -208,3 +208,12 @@ def test_a_flow_that_makes_itself_fails_at_once_whatever_its_options(run):
         ForEachStep("again", lambda _: list("ab"), lambda _: flow, retry=Retry(delay=0), optional=True)
     )
     assert "contains itself" in messages(run(flow))[0]
+
+
+def test_items_may_come_from_an_async_generator(run):
+    async def pages(_):
+        for name in "ab":
+            await anyio.sleep(0)
+            yield name
+
+    assert run(ForEachStep("each", pages, mark)).result == ["a", "b"]

@@ -1,11 +1,11 @@
 """A composite written on the public protocol alone has all that the built-in ones have."""
 
 import asyncio
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
-from flowengine import Composite, FlowError, Retry, Sleep, StepTimeout
+from flowengine import Composite, DefinitionError, FlowError, Retry, Sleep, StepTimeout
 from tests.core.support import (
     CANCEL,
     COMPLETE,
@@ -107,3 +107,16 @@ def test_awaiting_anything_else_under_execute_is_explained(depth):
         step = flow_of(step)
     with pytest.raises(FlowError, match="only its frame"):
         flow_of(step).execute()
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda frame: frame.wait(),
+        lambda frame: frame.wait("topic"),
+        lambda frame: frame.wait(until=datetime(2000, 1, 1)),
+        lambda frame: frame.until(datetime(2000, 1, 1), frame.wait(["topic"])),
+    ],
+)
+def test_a_wrong_wait_fails_rather_than_hangs(run, mistake):
+    assert kinds(run(driven_by(mistake))) == [DefinitionError]

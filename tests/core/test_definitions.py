@@ -23,6 +23,7 @@ from flowengine import (
     Sleep,
     StaticFlowService,
     Until,
+    workflow,
 )
 from tests.core.support import Step, flow_of, forever, mark
 
@@ -34,6 +35,11 @@ class Works(FlowStepBase):
 
 def generator(_):
     yield
+
+
+@workflow
+def pausing():
+    yield Signal("go")
 
 
 MISTAKES = [
@@ -53,6 +59,12 @@ MISTAKES = [
     (lambda: Step("x", generator), "'x' is a generator"),
     (lambda: mark("x", undo=generator), "'x' is a generator"),
     (lambda: Call("x", 5), "'x' needs a function"),
+    (lambda: Call("x", pausing), "'x'.*goes in the list itself"),
+    (lambda: Step("x", pausing), "'x'.*goes in the list itself"),
+    (lambda: Call("x", flow_of()), "'x'.*goes in the list itself"),
+    *[(lambda kind=kind: kind("x", forever), "'x'.*cannot be async") for kind in (Sleep, Until, Signal)],
+    (lambda: ForEachStep("x", "items", forever), "'x': make_step cannot be async"),
+    (lambda: Retry(attemps=2), "no option 'attemps'"),
     (lambda: Call("x", print, sep=""), "'x'.*kwargs="),
     (lambda: Call("x", print, kwargs=[1]), "'x'.*kwargs"),
     (lambda: Call("x", forever, executor=Executor()), "'x'.*async"),

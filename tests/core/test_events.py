@@ -141,3 +141,11 @@ def test_log_events(run):
     ]
     assert {line["run_id"] for line in lines} == {result.id}
     assert (lines[1]["index"], lines[1]["total"], lines[7]["error"]) == (0, 1, "ValueError('b')")
+
+
+@pytest.mark.parametrize("handler", [mark("h"), flow_of(mark("inner"), name="h")])
+def test_a_flow_hears_of_its_own_on_error_step(run, handler):
+    flow = flow_of(failing("a"), on_error=handler)
+    events = listen(flow.step_complete)
+    assert run(flow).state is COMPLETE
+    assert [end for end in ends(events) if end[0] != "inner"] == [("a", FAIL), ("h", COMPLETE)]

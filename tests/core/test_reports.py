@@ -206,3 +206,23 @@ def test_raise_for_state(run):
     assert [str(error) for error in group.value.exceptions] == ["a", "b"]
     with pytest.raises(FlowError, match="CANCEL"):
         run(Step("a", lambda step: step.cancel())).raise_for_state()
+
+
+@pytest.mark.parametrize("options", [{}, {"into": "n"}, {"timeout": 30}])
+def test_a_coroutine_that_an_async_step_returns_is_awaited_too(run, options):
+    class Pool:
+        def __await__(self):
+            yield from ()
+            return self
+
+    async def connect():
+        return await Pool()
+
+    async def forgets_to_await(_):
+        return connect()
+
+    assert isinstance(run(Step("a", forgets_to_await, **options)).result, Pool)
+
+
+def test_skip_next_keeps_the_returned_result(run):
+    assert run(Step("a", lambda step: step.skip_next() or 5, into="n"), mark("b")).context == {"n": 5}

@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+import time
 
 import anyio
 import pytest
@@ -159,3 +160,10 @@ quick = StaticFlowStep("quick", body)
 print(StaticFlowService({step}).execute().state.name)
 """)
     assert done.stdout == "COMPLETE\n"
+
+
+def test_blocking_the_loop_does_not_hide_the_timeout(run):
+    async def blocks(_):
+        time.sleep(2 * BRIEF)
+
+    assert kinds(run(Step("a", blocks, timeout=BRIEF))) == [StepTimeout]

@@ -1,7 +1,16 @@
 import anyio
 import pytest
 
-from flowengine import Commit, FlowStepBase, ForEachStep, ParallelStep, Retry, SequenceStep, StepTimeout
+from flowengine import (
+    Commit,
+    FlowStepBase,
+    ForEachStep,
+    ParallelStep,
+    Retry,
+    SequenceStep,
+    StaticFlowService,
+    StepTimeout,
+)
 from tests.core.support import (
     CANCEL,
     COMPLETE,
@@ -120,3 +129,12 @@ def test_commit_is_the_point_of_no_return(run):
 def test_a_step_that_is_retried_with_its_block_is_undone_once(run):
     step = undoable("b", raising(OSError()), undo_on_failure=True)
     assert undone(run(SequenceStep("s", undoable("a"), step, retry=Retry(delay=0)))) == ["b", "a"]
+
+
+def test_a_flows_own_undo_works_on_the_run_being_undone(run):
+    class Inner(StaticFlowService):
+        def do_undo(self):
+            self.context["undone"] = True
+
+    inner = Inner()
+    assert (run(inner, failing("b")).context, inner.context) == ({"undone": True}, {})

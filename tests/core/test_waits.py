@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 
+import anyio
 import pytest
 
 from flowengine import (
@@ -172,3 +173,60 @@ def test_a_fake_clock_needs_a_zone_and_never_goes_back():
         FakeClock(datetime(2030, 1, 1))
     with pytest.raises(ValueError, match="cannot go back"):
         FakeClock(datetime(2030, 1, 1, tzinfo=UTC)).advance(seconds=-1)
+
+
+@pytest.mark.parametrize(
+    "never",
+    [Sleep("never", timedelta.max), Until("never", datetime.max.replace(tzinfo=UTC)), Sleep("never", 1e300)],
+)
+def test_the_largest_times_mean_never(run, clock, never):
+    assert run(AnyOf("race", never, Sleep("soon", 5)), clock=clock).result == ("soon", None)
+    assert run(never, clock=clock).state is COMPLETE
+
+
+def test_a_signal_wakes_one_of_many_waits():
+    class Counting:
+        reads = 0
+
+        def now(self):
+            self.reads += 1
+            return datetime.now(UTC)
+
+    clock, width = Counting(), 100
+    started = flow_of(ForEachStep("each", "items", lambda _: Signal("go"), limit=None)).start(
+        {"items": range(width)}, clock=clock
+    )
+    for number in range(width):
+        until(lambda: started.state is WAITING)
+        started.signal("go", number)
+    assert sorted(started.wait(PATIENCE).result) == list(range(width))
+    assert clock.reads < 20 * width
+
+
+def test_waits_that_share_a_topic_each_get_a_signal(run):
+    async def send(_):
+        while flow.steps[0].steps[1].state is not WAITING:
+            await anyio.sleep(0)
+        flow.signal("b", 1)
+        flow.signal("a", 2)
+
+    either = AnyOf("either", Signal("a"), Signal("b"))
+    flow = flow_of(ParallelStep("all", either, Signal("a"), Step("send", send)))
+    assert run(flow, data=None).result == {"either": ("b", 1), "a": 2, "send": None}
+
+
+def test_a_signal_passes_to_the_next_wait_if_the_first_is_cancelled(run):
+    async def send(_):
+        while second.state is not WAITING:
+            await anyio.sleep(0)
+        flow.signal("go", 1)
+        raise ValueError
+
+    async def after_first(_):
+        while first.state is not WAITING:
+            await anyio.sleep(0)
+
+    first, second = Signal("first", "go"), Signal("second", "go", timeout=PATIENCE)
+    doomed = ParallelStep("doomed", first, Step("send", send), fail_fast=True, optional=True)
+    flow = flow_of(ParallelStep("all", doomed, flow_of(Step("after", after_first), second)))
+    assert run(flow, data=None).result["test"] == 1
