@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from flowengine.cli import authoring, operating, running
-from flowengine.cli.exits import Exit, report
+from flowengine.cli.exits import BadInput, Exit, report
 
 
 class _Commands(click.Group):
@@ -33,10 +33,17 @@ class _Commands(click.Group):
     epilog="Exit codes: 0 success; 1 the run failed or the answer is no; 2 bad input; 3 no such run; "
     "4 the store cannot be used; 130 interrupted.",
 )
-@click.option("--store", metavar="STORE", hidden=True)  # it may also come before the command
+@click.option("--store", metavar="STORE", hidden=True)  # these two may also come before the command
+@click.option("--json", "as_json", is_flag=True, hidden=True)
 @click.version_option(package_name="flowengine-steps")
-def flowengine(store: str | None) -> None:
+@click.pass_context
+def flowengine(ctx: click.Context, store: str | None, as_json: bool) -> None:
     """Run flows, and see and operate stored runs."""
+    name = ctx.invoked_subcommand or ""
+    taken = {option for parameter in flowengine.commands[name].params for option in parameter.opts}
+    for option, is_given in (("--store", store is not None), ("--json", as_json)):
+        if is_given and option not in taken:  # else `check` would pass on another store than was meant
+            raise BadInput(f"{name} takes no {option} (see `flowengine {name} --help`)")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

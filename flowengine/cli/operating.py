@@ -5,12 +5,21 @@ from shlex import quote
 
 import click
 
-from flowengine import CannotResume, FlowError
+from flowengine import CannotResume, ExecuteState, FlowError
 from flowengine.cli import options
 from flowengine.cli.exits import BadInput, Exit
 from flowengine.cli.output import answer, log_safely, remark, write_json, write_lines
 from flowengine.cli.targets import existing_store
 from flowengine.observe.text import counted
+
+# As the dashboard and the progress display write them.
+_STATE_WORDS = {
+    "failed": "fail",
+    "cancelled": "cancel",
+    "canceled": "cancel",
+    "completed": "complete",
+    "done": "complete",
+}
 
 
 @click.command("list")
@@ -39,24 +48,23 @@ def list_runs(
         raise BadInput("--before pages from the newest, so it goes with neither --oldest nor --after")
     below, above = (given if id_prefix else _run_number(given) for given in (before, after))
     above = 0 if oldest and above is None else above
-    wanted = [name.strip() for names in states for name in names.split(",")]
+    names = (name.strip().lower() for given in states for name in given.split(","))
+    wanted = [_STATE_WORDS.get(name, name) for name in names]
     with existing_store(store) as engine:
         runs = engine.list(
             state=wanted, flow=flow, id_prefix=id_prefix, before=below, after=above, limit=limit + 1
         )
-        now = engine.now()
-    if as_json:
-        from flowengine.cli.documents import of_info
+        if as_json:
+            from flowengine.cli.documents import of_info
 
-        write_json([of_info(run) for run in runs[:limit]])
-    elif runs:
-        from flowengine.cli.views import run_table
+            write_json([of_info(run) for run in runs[:limit]])
+        elif runs:
+            from flowengine.cli.views import run_table
+            from flowengine.observe.stalls import last_failure
 
-        write_lines(run_table(runs[:limit], now))
-    else:
-        remark(
-            "No runs match." if wanted or flow or id_prefix or before or after else "The store has no runs."
-        )
+            write_lines(run_table([(run, last_failure(engine, run)) for run in runs[:limit]], engine.now()))
+        else:
+            remark("No runs match." if engine.counts() else "The store has no runs.")
     if len(runs) > limit:
         last = runs[limit - 1]
         cursor = (
@@ -78,7 +86,7 @@ def _run_number(cursor: str | None) -> int | None:
 @options.json_option
 def show(id: str, store: str | None, full: bool, as_json: bool) -> None:
     """Show where a run stands, why, and what it has done."""
-    from flowengine.cli import documents, views
+    from flowengine.cli import advice, documents, views
 
     with existing_store(store) as engine:
         detail, now = engine.inspect(id), engine.now()
@@ -90,7 +98,10 @@ def show(id: str, store: str | None, full: bool, as_json: bool) -> None:
     if as_json:
         write_json(documents.of_detail(detail, history))
     else:
-        write_lines(views.RunView(full).of_detail(detail, history, now))
+        view = views.RunView(full)
+        write_lines(
+            [*view.of_detail(detail, history, now), *view.of_commands(advice.commands_for(detail, store))]
+        )
 
 
 class _TakesNegativeNumbers(click.Command):
@@ -126,7 +137,9 @@ def signal(
         Delivery.TOO_LATE: f"run {id!r} has ended",
     }[delivery]
     answer(as_json, {"id": id, "topic": topic, "delivery": delivery.name}, f"{delivery.name}: {said}")
-    if delivery is Delivery.ACCEPTED and before.topics and topic not in before.topics:
+    if delivery is Delivery.ACCEPTED and before.info.state in (ExecuteState.FAIL, ExecuteState.HELD):
+        remark(f"It is kept for later: the run is {before.info.state.name}; `flowengine show` says why.")
+    elif delivery is Delivery.ACCEPTED and before.topics and topic not in before.topics:
         remark(f"It is kept for later: the run is now waiting on {', '.join(map(repr, before.topics[:10]))}.")
     return Exit.NO if delivery is Delivery.TOO_LATE else Exit.OK
 

@@ -10,7 +10,7 @@ import click
 from flowengine.cli.exits import BadInput
 
 STORE_VARIABLE = "FLOWENGINE_STORE"
-_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 
 def _store_given(ctx: click.Context, option: click.Parameter, store: str | None) -> str | None:
@@ -26,6 +26,10 @@ def _store_given(ctx: click.Context, option: click.Parameter, store: str | None)
     return store
 
 
+def _json_given(ctx: click.Context, option: click.Parameter, as_json: bool) -> bool:
+    return as_json or bool(ctx.find_root().params.get("as_json"))
+
+
 store_option = click.option(
     "--store",
     metavar="STORE",
@@ -33,7 +37,9 @@ store_option = click.option(
     callback=_store_given,
     help=f"An SQLite file or a postgresql:// URL. Default: ${STORE_VARIABLE}.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON, with nothing folded.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, callback=_json_given, help="Write JSON, with nothing folded."
+)
 actions_option = click.option(
     "--actions", metavar="MODULE", help="A tree's actions: a module of functions, or module:mapping."
 )
@@ -70,8 +76,12 @@ def read_json_object(given: str | None, what: str) -> dict[str, Any]:
 
 
 def read_duration(given: str, what: str) -> float:
-    """Gives seconds. A capital M could be taken for months, so units are lower case."""
+    """Gives seconds. A bare 30 could be meant as days, and a capital M as months, so both are refused."""
+    if given.strip() == "0":
+        return 0
     match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([a-z]*)", given.strip())
     if match is None or match[2] not in _SECONDS_IN:
-        raise BadInput(f"{what} must be a duration such as 90s, 15m, 12h, 30d or 2w, not {given!r}")
+        raise BadInput(
+            f"{what} must be a duration with its unit, such as 90s, 15m, 12h, 30d or 2w, not {given!r}"
+        )
     return float(match[1]) * _SECONDS_IN[match[2]]

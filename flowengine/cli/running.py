@@ -1,17 +1,19 @@
 """The commands that need a flow's code: run, worker and check."""
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from shlex import quote
+from threading import Event, Thread
 from typing import Any
 
 import click
 
 import flowengine
-from flowengine import DefinitionError, ExecuteState, FlowResult, FlowService, RunEntry
+from flowengine import DefinitionError, ExecuteState, FlowError, FlowResult, FlowService, RunEntry
 from flowengine.cli import options, targets, tree_files
 from flowengine.cli.exits import BadInput, Exit
 from flowengine.cli.output import log_safely, moment, remark, stdout_reserved, write_json, write_lines
@@ -19,6 +21,8 @@ from flowengine.observe.text import counted, one_line
 
 _MOST_REASONS = 30
 _MOST_IDS = 10
+_LOOK_EVERY = 0.5
+_NO_SIGNALS = "No signal can reach a run in memory; for that, run it with --store."
 
 
 @click.command()
@@ -70,11 +74,14 @@ def run(
             raise BadInput(f"--input does not fit: {error}") from error
         if not quiet:
             flowengine.show_progress(flow)
-        result = flow.execute(start) if store is None else _execute_stored(flow, start, store, id)
+        result, commands = (
+            (_execute_here(flow, start), []) if store is None else _execute_stored(flow, start, store, id)
+        )
     if as_json:
         write_json(documents.of_result(result))
     else:
-        write_lines(views.RunView(full).of_result(result))
+        view = views.RunView(full)
+        write_lines([*view.of_result(result), *view.of_commands(commands)])
     return (
         Exit.OK
         if result.state in (ExecuteState.COMPLETE, ExecuteState.WAITING, ExecuteState.IDLE)
@@ -82,16 +89,48 @@ def run(
     )
 
 
-def _execute_stored(flow: FlowService, data: dict[str, Any], store: str, id: str | None) -> FlowResult:
+def _execute_here(flow: FlowService, data: dict[str, Any]) -> FlowResult:
+    """A wait for a signal fails at once, or with a timeout looks like a hang. Either is explained."""
+    ended = Event()
+
+    def explain_a_wait() -> None:
+        while not ended.wait(_LOOK_EVERY):
+            if flow.state is ExecuteState.WAITING:
+                sys.stderr.write(
+                    f"The run is waiting. {_NO_SIGNALS}\n"
+                )  # which a live display makes room for
+                return
+
+    Thread(target=explain_a_wait, daemon=True).start()
+    try:
+        result = flow.execute(data)
+    finally:
+        ended.set()
+    if any(
+        isinstance(error, FlowError) and "waits for a signal" in str(error) for error in result.exceptions
+    ):
+        remark(_NO_SIGNALS)
+    return result
+
+
+def _execute_stored(
+    flow: FlowService, data: dict[str, Any], store: str, id: str | None
+) -> tuple[FlowResult, list[str]]:
+    """Gives the result, and the commands that would move the run on."""
+    from flowengine.cli.advice import commands_for
+
     id = os.urandom(16).hex() if id is None else id
     with flowengine.Engine(store) as engine:
         try:
-            return engine.execute(flow, data, id=id)
+            result = engine.execute(flow, data, id=id)
         except KeyboardInterrupt:
             remark(
                 f"Interrupted. A worker will go on with the run, as will this command with --id {quote(id)}"
             )
             raise
+        return result, [] if result.state is ExecuteState.COMPLETE else commands_for(
+            engine.inspect(id), store
+        )
 
 
 @click.command()
@@ -140,6 +179,8 @@ def check(target: str, as_json: bool) -> Exit:
     """
     with stdout_reserved(as_json), targets.find_engine(target) as engine:
         stuck = engine.check()
+        if not engine.counts():  # the application makes its store, so a wrong path would pass in silence
+            remark(f"The store has no runs at all. Is it the right one? It is that of {engine!r}.")
     if as_json:
         write_json([{"id": run.id, "flow": run.flow, "reason": run.reason} for run in stuck])
     elif not stuck:

@@ -1,6 +1,5 @@
 """Runs as lines of text for a person. Everything that came from a user is made safe here."""
 
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -13,7 +12,7 @@ from flowengine import Attempt, ExecuteState, FlowResult, RunInfo
 from flowengine.cli.output import columns, moment, without_our_frames
 from flowengine.durable import Place, RunDetail, traceback_text
 from flowengine.observe.terminal import state_text
-from flowengine.observe.text import block, counted, duration, one_line, step_label
+from flowengine.observe.text import block, counted, duration, error_line, one_line, step_label
 from flowengine.observe.values import WHOLE, pretty, preview
 
 if TYPE_CHECKING:
@@ -26,10 +25,10 @@ Row = Sequence[Line]
 RECENT_ATTEMPTS = 20_000
 """How much history a folded view reads."""
 _HISTORY_ROWS = 30
-_RETRYABLE = (ExecuteState.FAIL, ExecuteState.HELD)
 
 
-def run_table(runs: Sequence[RunInfo], now: datetime) -> Iterator[Line]:
+def run_table(runs: Sequence[tuple[RunInfo, Attempt | None]], now: datetime) -> Iterator[Line]:
+    """Each run comes with the attempt that failed it, if any."""
     heading: Row = [Text(name, "bold") for name in ("ID", "FLOW", "STATE", "SINCE", "NOTE")]
     rows = [
         (
@@ -37,9 +36,11 @@ def run_table(runs: Sequence[RunInfo], now: datetime) -> Iterator[Line]:
             one_line(r.flow),
             state_text(r.state),
             moment(r.updated_at),
-            one_line(_note(r, now), 120),
+            one_line(
+                f"{step_label(failed.path, failed.index)}: {failed.error}" if failed else _note(r, now), 120
+            ),
         )
-        for r in runs
+        for r, failed in runs
     ]
     return columns([heading, *rows])
 
@@ -63,10 +64,13 @@ class RunView:
         self._width = None if full else 500
 
     def of_result(self, result: FlowResult) -> Iterator[Line]:
-        """For a run that has just been driven, whose failures have been logged."""
+        """For a run that has just been driven, whose tracebacks have been logged."""
         rows: list[Row] = (
             [("waiting for", self._text(", ".join(result.waiting_for)))] if result.waiting_for else []
         )
+        for failure in self._first(result.failures, 3):
+            where = step_label(failure.path, failure.index) or result.flow
+            rows.append(("failed in", self._text(f"{where}: {error_line(failure.exception)}")))
         yield from columns([*self._identity(result), *rows])
         yield from self._values("Context", result.context)
 
@@ -85,7 +89,9 @@ class RunView:
         )
         yield from self._values("Context", detail.result.context)
         yield from self._history(history)
-        yield from self._table("To move it on", _commands_for(detail), 5, lambda command: [one_line(command)])
+
+    def of_commands(self, commands: Sequence[str]) -> Iterator[Line]:
+        yield from self._table("To move it on", commands, 5, lambda command: [one_line(command)])
 
     def _identity(self, result: FlowResult) -> Iterator[Row]:
         yield "run", one_line(result.id)
@@ -221,17 +227,3 @@ def _heading(title: str) -> Iterator[Line]:
 def _more(number: int, noun: str) -> Iterator[Line]:
     if number:
         yield Text(f"  … {counted(number, f'more {noun}')}; --full shows all", "dim")
-
-
-def _commands_for(detail: RunDetail) -> list[str]:
-    """Quoted, so that they can be pasted into a shell."""
-
-    def command(name: str, *arguments: str) -> str:
-        end_of_options = ["--"] if any(argument.startswith("-") for argument in arguments) else []
-        return shlex.join(["flowengine", name, *end_of_options, *arguments])
-
-    id = detail.info.id
-    if detail.info.state in _RETRYABLE:
-        return [command("retry", id)]
-    sent = {signal.topic for signal in detail.signals}
-    return [f"{command('signal', id, topic)} [JSON]" for topic in detail.topics if topic not in sent]

@@ -1,9 +1,9 @@
-"""A flow's outline as Mermaid, DOT or SVG."""
+"""A flow, a workflow or an outline as Mermaid, DOT or SVG."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from flowengine.core.outline import Outline
+from flowengine.observe.arguments import Drawable, outline_of
 from flowengine.observe.dot import as_markup, dot_source
 from flowengine.observe.drawing import HEADING, POINT, Box, Drawing
 
@@ -14,9 +14,9 @@ LIMIT = 150
 """How many steps a diagram shows before it folds some."""
 
 
-def to_mermaid(outline: Outline, *, limit: int = LIMIT) -> str:
+def to_mermaid(flow: Drawable, *, limit: int = LIMIT) -> str:
     """A Mermaid flowchart."""
-    drawing = Drawing(outline, None, limit)
+    drawing = Drawing(outline_of(flow), None, limit)
     lines = ["flowchart TD", *_mermaid_boxes(drawing.top, "    ")]
     for arrow in drawing.arrows:
         label = f'|"{_mermaid_text(arrow.label)}"|' if arrow.label.strip() else ""
@@ -51,16 +51,16 @@ def _mermaid_text(text: str) -> str:
     return "".join(c if is_harmless(at, c) else f"#{ord(c)};" for at, c in enumerate(text)) or " "
 
 
-def to_dot(outline: Outline, *, limit: int = LIMIT) -> str:
+def to_dot(flow: Drawable, *, limit: int = LIMIT) -> str:
     """Graphviz source."""
-    return dot_source(Drawing(outline, None, limit), as_markup)
+    return dot_source(Drawing(outline_of(flow), None, limit), as_markup)
 
 
-def to_svg(outline: Outline, trail: "Trail | None" = None, *, limit: int = LIMIT, style: bool = True) -> str:
+def to_svg(flow: Drawable, trail: "Trail | None" = None, *, limit: int = LIMIT, style: bool = True) -> str:
     """An `<svg>` element, for a file or a page. `trail` marks a run's path; folding keeps where it stands.
 
     Colours come from CSS alone. With `style=False`, the page supplies `flowengine.observe.svg.STYLE` itself.
     """
     from flowengine.observe.svg import draw  # late: it loads Graphviz
 
-    return draw(Drawing(outline, trail, limit), style)
+    return draw(Drawing(outline_of(flow), trail, limit), style)

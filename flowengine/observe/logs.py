@@ -9,6 +9,7 @@ from flowengine.core.entering import RunEntry, StepEntry
 from flowengine.core.events import FlowEvents, StepEvent
 from flowengine.core.result import FlowResult
 from flowengine.core.state import COMPLETE, FAIL
+from flowengine.observe.arguments import check_source
 from flowengine.observe.text import one_line
 
 _LONGEST_ERROR = 2_000
@@ -19,6 +20,7 @@ def log_events(source: FlowEvents, logger: Any = None) -> None:
 
     The application configures structlog's output, and keeps `merge_contextvars` among its processors.
     """
+    check_source(source, "log_events")
     log = structlog.get_logger("flowengine") if logger is None else logger
 
     def step_logger(name: str) -> Any:

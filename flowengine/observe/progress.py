@@ -21,6 +21,7 @@ from flowengine.core.events import FlowEvents, StepEvent
 from flowengine.core.frame import Frame
 from flowengine.core.state import COMPLETE, FAIL, JUMP, WAITING
 from flowengine.core.visit import Visit
+from flowengine.observe.arguments import check_source
 from flowengine.observe.terminal import new_console, state_text
 from flowengine.observe.text import counted, duration, error_line, one_line, step_label
 
@@ -41,6 +42,7 @@ def show_progress(source: FlowEvents, console: Console | None = None) -> None:
 
     It writes to stderr, or to the Rich console given. If that is not a terminal, it writes plain lines.
     """
+    check_source(source, "show_progress")
     display = _Display(console or new_console(stderr=True))
     source.run_entered.subscribe(display.follow_run)
     source.step_entered.subscribe(display.follow_step)

@@ -10,6 +10,7 @@ from flowengine.core.errors import FlowError
 from flowengine.core.events import FlowEvents
 from flowengine.core.result import Failure
 from flowengine.core.state import FAIL, HELD, RUNNING, WAITING, ExecuteState
+from flowengine.observe.arguments import check_source
 from flowengine.observe.text import error_line, one_line
 
 try:
@@ -30,6 +31,7 @@ def trace_runs(source: FlowEvents, tracer_provider: "trace.TracerProvider | None
     """
     if not HAS_OPENTELEMETRY:
         raise FlowError("trace_runs needs OpenTelemetry: install the 'otel' extra, or 'opentelemetry-api'")
+    check_source(source, "trace_runs")
     tracer = trace.get_tracer("flowengine", tracer_provider=tracer_provider)
     source.run_storing.subscribe(propagate.inject)
     source.run_entered.subscribe(_Spans(tracer_provider, tracer))

@@ -68,13 +68,6 @@ def _time(moment: datetime) -> Markup:
     return Markup(f'<time datetime="{stamp[:10]}T{stamp[11:]}Z" title="{stamp} UTC">{stamp} UTC</time>')
 
 
-def _duration(seconds: float) -> str:
-    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1), ("ms", 0.001)):
-        if seconds >= size:
-            return f"{seconds / size:.{int(seconds < 10 * size)}f} {unit}"
-    return "<1 ms"
-
-
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("flowengine.ui"),
     autoescape=True,
@@ -92,7 +85,7 @@ _templates.filters |= {
     "number": "{:,}".format,
     "path": " / ".join,
     "time": _time,
-    "duration": _duration,
+    "duration": text.duration,
 }
 _templates.globals |= {"STATE_NAMES": STATE_NAMES, "STATIC_VERSION": _STATIC_VERSION}
 

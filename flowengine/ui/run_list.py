@@ -6,13 +6,12 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from flowengine import Attempt, CannotResume, Engine, ExecuteState, RunInfo, RunNotFound
+from flowengine import Engine, RunInfo, RunNotFound
+from flowengine.observe.stalls import last_failure, stall_of
 from flowengine.ui import asking
 from flowengine.ui.rendering import link, render
-from flowengine.ui.stalls import stall_of
 
 PAGE = 50
-_UNDOS_LOOKED_PAST = 15
 
 
 def page(request: Request) -> Response:
@@ -52,7 +51,7 @@ def page(request: Request) -> Response:
         now=now,
         counts=engine.counts(flow),
         flows=flows,
-        rows=[(run, stall_of(run, now), _last_failure(engine, run)) for run in runs],
+        rows=[(run, stall_of(run, now), last_failure(engine, run)) for run in runs],
         previous=previous,
         following=following,
         is_first_page=is_first_page,
@@ -64,14 +63,3 @@ def _with_exact_match(engine: Engine, id: str, runs: list[RunInfo]) -> list[RunI
     with suppress(RunNotFound):
         return [engine.info(id), *(run for run in runs if run.id != id)]
     return runs
-
-
-def _last_failure(engine: Engine, run: RunInfo) -> Attempt | None:
-    """From the end of the history, since the run's own record of it comes only with its whole context."""
-    if run.state is not ExecuteState.FAIL:
-        return None
-    with suppress(RunNotFound, CannotResume):
-        for attempt in reversed(engine.history(run.id, last=_UNDOS_LOOKED_PAST)):
-            if attempt.kind != "undo":
-                return attempt if attempt.error else None
-    return None

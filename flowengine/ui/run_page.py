@@ -12,11 +12,11 @@ from starlette.responses import Response
 from flowengine import Attempt, CannotResume, Engine, ExecuteState, Failure
 from flowengine.durable import Place, RunDetail, retry_targets, traceback_text
 from flowengine.observe.diagrams import to_svg
+from flowengine.observe.stalls import stall_of
 from flowengine.observe.text import error_line
 from flowengine.observe.trail import trail_of
 from flowengine.ui import asking, timeline, values
 from flowengine.ui.rendering import render
-from flowengine.ui.stalls import stall_of
 
 HISTORY = 20_000
 """How many of the latest attempts the diagram and the timeline are drawn from."""

@@ -56,6 +56,7 @@ order = StaticFlowService(
     name="order",
 )
 edited = StaticFlowService(StaticFlowStep("post", lambda step: "posted"), name="order")
+patient = StaticFlowService(Signal("approval", timeout=100), name="patient")
 nasty = StaticFlowService(
     StaticFlowStep(NASTY, lambda step: step.context.set_parameter(NASTY, NASTY)),
     Signal("wait" + NASTY, topic=NASTY),

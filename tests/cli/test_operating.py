@@ -45,7 +45,11 @@ def test_a_failed_run_shows_its_traceback_and_is_retried(stored):
     stored("run", "app:order", "--id", "o-1", code=1)
     shown = stored("show", "o-1").stdout
     assert "Failed in charge" in shown and "in charge\n" in shown and "the card was declined" in shown
-    assert "runner.py" not in shown and "flowengine retry o-1" in shown
+    assert "runner.py" not in shown and "flowengine retry o-1\n" in shown
+    why = "charge: ValueError: the card was declined"
+    assert why in stored("list", "--state", "Failed,cancelled").stdout
+    assert why in stored("run", "app:order", "--id", "o-1", code=1).stdout
+    assert "the run is FAIL" in stored("signal", "o-1", "approval").stderr
     (stored.folder / "declined").unlink()
     assert "did you mean 'charge'?" in stored.refuses("retry", "o-1", "--from-step", "chrage", code=1)
     assert stored.json("retry", "o-1") == {"id": "o-1", "state": "IDLE"}
@@ -59,6 +63,25 @@ def test_a_run_is_moved_to_a_step_that_only_newer_code_has(stored):
     stored("retry", "o-1", "--from-step", "post", "--new-step")
     stored("worker", "app:edited_engine()", "--until-idle")
     assert stored.json("show", "o-1")["result"] == "posted"
+
+
+@pytest.mark.parametrize("id", ["it's 1", "-1"])
+def test_the_command_that_is_advised_can_be_pasted(cli, id):
+    store = ("--store", "my runs.db")
+    advised = cli("run", "app:order", f"--id={id}", *BIG, *store).stdout.splitlines()[-1]
+    assert advised == cli("show", *store, "--", id).stdout.splitlines()[-1]
+    assert "ACCEPTED" in cli(*shlex.split(advised.replace("[JSON]", "true"))[1:]).stdout
+
+
+def test_advice_repeats_no_url_since_it_may_hold_a_password(cli):
+    said = cli("run", "app:order", "--id", "o-1", *BIG, "--store", "sqlite:///runs.db").stdout
+    assert "signal o-1 approval --store URL" in said
+
+
+def test_a_run_in_memory_says_why_no_signal_will_come(cli):
+    assert "run it with --store" in cli("run", "app:order", *BIG, code=1).stderr
+    lines = cli.start("run", "app:patient").stderr
+    assert any(b"run it with --store" in line for line in lines)
 
 
 def test_a_cancelled_run_is_undone_by_a_worker(stored):
@@ -85,6 +108,7 @@ def test_a_workflow_shows_its_line_and_locals(stored):
 
 
 def test_check_finds_what_a_deploy_would_hold(stored):
+    assert "no runs at all" in stored("check", "app:make_engine()").stderr
     stored("run", "app:order", "--id", "o-1", *BIG)
     assert stored.json("check", "app:make_engine()") == []
     [stuck] = stored.json("check", "app:edited_engine()", code=1)
@@ -116,6 +140,10 @@ def test_list_filters_and_pages(many):
 def test_a_store_given_before_the_command_beats_the_environment(many):
     store, many.env["FLOWENGINE_STORE"] = many.env["FLOWENGINE_STORE"], "elsewhere.db"
     assert len(many.json("--store", store, "list")) == 5
+
+
+def test_json_may_be_asked_for_before_the_command(many):
+    assert many("--json", "list").stdout == many("list", "--json").stdout
 
 
 def test_a_reader_that_leaves_early_causes_no_error(many):

@@ -11,6 +11,7 @@ import pytest
 from flowengine import (
     AnyOf,
     Call,
+    DefinitionError,
     Edge,
     Engine,
     ForEachStep,
@@ -119,6 +120,13 @@ def test_a_workflow_is_its_pauses_and_loops(drawn):
     marks, svg = drawn(rounds())
     assert marks == {"try-{}": "complete", "answer": "waiting"}
     assert svg.count("fe-taken") == 3
+
+
+@pytest.mark.parametrize("draw", [to_mermaid, to_dot, to_svg])
+def test_a_flow_or_a_workflow_stands_for_its_outline(draw):
+    assert draw(rounds) == draw(rounds()) == draw(rounds().outline())
+    with pytest.raises(DefinitionError, match="needs a flow"):
+        draw("app:flow")
 
 
 def test_a_tree_marks_only_the_branch_taken(drawn):

@@ -16,6 +16,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from flowengine import (
     Call,
+    DefinitionError,
     Engine,
     ExecuteState,
     ForEachStep,
@@ -25,6 +26,7 @@ from flowengine import (
     StaticFlowService,
     StaticFlowStep,
     log_events,
+    show_progress,
     trace_runs,
     workflow,
 )
@@ -197,6 +199,18 @@ def test_lines_logged_in_a_step_carry_its_run_and_name(run):
     assert len(lines) == 5
     assert all((line["run_id"], line["step"]) == (result.id, line["own"]) for line in lines)
     assert structlog.contextvars.get_contextvars() == {}
+
+
+@pytest.mark.parametrize("attach", [log_events, show_progress, trace_runs])
+def test_only_a_flow_or_an_engine_can_be_observed(attach):
+    @workflow
+    def asks():
+        yield Signal("answer")
+
+    with pytest.raises(
+        DefinitionError, match=f"{attach.__name__} needs a flow or an Engine.*call a @workflow"
+    ):
+        attach(asks)
 
 
 def test_a_faulty_wrapper_changes_nothing(run, caplog):

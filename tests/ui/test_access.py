@@ -11,6 +11,7 @@ import time
 import httpx
 import pytest
 from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
 from flowengine import DefinitionError, FlowError
 from flowengine.ui import create_app, serve
@@ -52,6 +53,14 @@ def test_by_default_no_other_machine_is_answered_even_through_a_proxy(reader, cl
     with socket.create_connection((client.base_url.host, client.base_url.port)) as like_nginx:
         like_nginx.sendall(b"GET / HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
         assert b" 403 " in like_nginx.recv(100)
+
+
+def test_an_application_can_test_its_mounted_dashboard(reader, client):
+    app = FastAPI()
+    app.mount("/flows", create_app(reader))
+    assert Page(TestClient(app).get("/flows/")).run_ids == ["a"]
+    assert client.get("/", headers={"host": "testserver"}).status_code == 403
+    assert TestClient(app).get("/flows/", headers={"host": "example.test"}).status_code == 403
 
 
 def test_another_sites_form_or_script_is_refused(engine, client):
