@@ -214,3 +214,15 @@ def test_a_batch_too_large_to_send_is_refused_at_once(store):
     with pytest.raises(StoreError, match="up to 200 MiB") as caught:
         store.commit([new_run(str(n), rows={"key": value}) for n in range(201)], T0)
     assert (type(caught.value), find(store)) == (StoreError, [])
+
+
+def test_listening_resumes_after_its_connection_is_lost(postgres_url, store):
+    assert store.await_change(0)
+    listener = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"
+    sql(postgres_url, f"SELECT pg_terminate_backend(pid) {listener}")
+    with pytest.raises(StoreUnavailable):
+        store.await_change(60)
+    assert store.await_change(0)
+    with closing(open_store(postgres_url)) as other:
+        add(other, "a")
+    assert store.await_change(60)
