@@ -14,6 +14,7 @@ from flowengine.durable.store import RunFilter, Store
 from flowengine.durable.views import RunInfo
 
 _LARGEST = 2**63 - 1
+_LONGEST_LEASE = 366 * 86400
 
 
 def checked_settings(store: object, lease: object, clock: Any, value_limits: object) -> float:
@@ -30,8 +31,8 @@ def checked_settings(store: object, lease: object, clock: Any, value_limits: obj
     if not isinstance(value_limits, Limits):
         raise DefinitionError(f"value_limits must be a Limits(max_bytes, max_depth), not {value_limits!r}")
     seconds = to_seconds(lease, "lease")
-    if not seconds:
-        raise DefinitionError("lease must be more than 0")
+    if not 0 < seconds <= _LONGEST_LEASE:
+        raise DefinitionError("lease must be more than 0 and at most a year; a live owner renews it")
     return seconds
 
 

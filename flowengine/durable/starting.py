@@ -36,10 +36,14 @@ class NewRun(Request):
     number = 0
     """Stays 0 if the id was taken."""
     error: StoreError | None = None
+    claim_token: str | None = None
+    """That of the latest claim, if the run was not ours from the start."""
+    _was_held = False
 
-    def __init__(self, backend: Backend, flow: FlowService, data: Mapping[Any, Any], id: str | None) -> None:
+    def __init__(self, backend: Backend, flow: FlowService, data: Mapping[Any, Any], id: str | None, options: Mapping[str, Any]) -> None:
         self._backend, self.flow, self._shape = backend, flow, shape_of(flow)
         run = Run(flow, FlowContext(data), None, id)
+        run.options = options
         if backend.audience.events or run.audience.events:
             run.headers = gather_headers(run.audience.within(backend.audience).handlers("run_storing"))
         layout, heap = Layout(run), Heap(backend.limits)
@@ -119,18 +123,29 @@ class NewRun(Request):
             heap, values = Heap.load(self._rows, self._backend.limits)  # type: ignore[arg-type]
             loaded.layout.restore(values)
             loaded = loaded._replace(heap=heap)
+        loaded.run.apply_options()
         driver = Driver(self._backend, self._hold(), loaded.run)
         driver.save_to(loaded)
         return driver
 
+    def let_go(self) -> None:
+        """After an interruption. A lease that no driver took charge of would be renewed for ever."""
+        lease = self._backend.keeper.leases.get(self.create.id)
+        if lease is not None and lease.token in (self.create.token, self.claim_token):
+            self._backend.give_back(lease)
+        elif self.create.token is not None:
+            self._give_back()
+
     def _give_back(self) -> None:
-        if self.number:
+        if self.number and not self._was_held:
             self._backend.give_back(self._hold())
 
     def _hold(self) -> Lease:
         create = self.create
         assert create.token is not None
-        return self._backend.hold(create.id, self.number, create.token, 0, create.head)
+        lease = self._backend.hold(create.id, self.number, create.token, 0, create.head)
+        self._was_held = True
+        return lease
 
 
 async def start(errand: Errand, backend: Backend, new: NewRun) -> FlowResult:
@@ -163,7 +178,15 @@ async def execute(errand: Errand, backend: Backend, new: NewRun, limit: int | No
     """Drives the run, or waits for whoever does, until it ends, parks or is held."""
     if limit is None:
         new.create.token, new.create.lease = new.create.nonce, backend.lease
-    await new.store(errand)
+    try:
+        await new.store(errand)
+        return await _see_through(errand, backend, new, limit)
+    except BaseException:
+        new.let_go()
+        raise
+
+
+async def _see_through(errand: Errand, backend: Backend, new: NewRun, limit: int | None) -> FlowResult:
     found: Driver | FlowResult | None = new.driver() if new.number and limit is None else None
     pauses, retries_held = poll_pauses(), True
     while True:
@@ -186,7 +209,8 @@ def _look(backend: Backend, new: NewRun, limit: int | None, retries_held: bool) 
     summary = stored.summary if stored else persistently(store.summary, new.create.id)
     force = retries_held and summary is not None and summary.state is HELD
     if force or (summary is not None and summary.due_at is not None and summary.due_at <= backend.now()):
-        claim = Claim(os.urandom(16).hex(), backend.lease, {name: limit}, id=new.create.id, force=force)
+        new.claim_token = os.urandom(16).hex()
+        claim = Claim(new.claim_token, backend.lease, {name: limit}, id=new.create.id, force=force)
         for claimed in persistently(store.claim, claim, backend.given_time()):
             return resume(backend, new.flow, claimed, backend.hold_claimed(claimed, claim.token))
         return None

@@ -54,6 +54,8 @@ class Worker:
     def stop(self) -> None:
         """Claims no more, and gives the steps in flight the grace period to finish."""
         self._stop_by = self._stop_by or monotonic() + self._grace
+        for driver in list(self._in_flight):  # at once: the claiming thread may be waiting for the store
+            driver.run.halting = True
         self._bell.ring()
 
     def abandon(self) -> None:

@@ -84,7 +84,7 @@ def test_a_name_stands_for_one_shape_of_flow(engine):
         engine.execute(flow_of(step("b")))
 
 
-def test_bad_arguments_are_refused_and_store_nothing(engine):
+def test_bad_arguments_are_refused_and_store_nothing(engine, reopen):
     flow = flow_of(step("a"))
     for call, message in [
         (lambda: engine.start("nothing"), "no flow named 'nothing'"),
@@ -95,6 +95,8 @@ def test_bad_arguments_are_refused_and_store_nothing(engine):
         (lambda: engine.work(concurrency=0), "concurrency"),
         (lambda: engine.work(flows=["nothing"]), "no flow named"),
         (lambda: engine.list(state="asleep"), "not a state"),
+        (lambda: reopen(lease=0), "lease"),
+        (lambda: reopen(lease=timedelta.max), "lease"),
         (lambda: engine.prune(-1), "older_than"),
     ]:
         with pytest.raises(DefinitionError, match=message):

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from flowengine import Delivery, ExecuteState, ParallelStep, Signal, StoreUnavailable
+from flowengine import Delivery, ExecuteState, ParallelStep, Signal, StoreUnavailable, register_type
 from tests.durable.support import (
     Cut,
     cut_off,
@@ -19,6 +19,7 @@ from tests.durable.support import (
     step,
 )
 from tests.fleet.jobs import wait_until
+from tests.stores.support import sql
 
 COMPLETE, FAIL, IDLE = ExecuteState.COMPLETE, ExecuteState.FAIL, ExecuteState.IDLE
 
@@ -67,6 +68,36 @@ def test_interruptions_release_the_run_undo_nothing_and_are_no_crashes(engine, l
         cut_off(engine, flow)
         assert engine.get("run").state is IDLE
     assert (settled(engine).state, log) == (COMPLETE, ["a"])
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_ctrl_c_while_a_run_is_being_loaded_releases_it(engine, is_new):
+    class Slow:
+        loads = raising(KeyboardInterrupt)
+
+    register_type(Slow, lambda slow: 0, lambda _: Slow.loads(None) or Slow(), name=f"slow {id(Slow)}")
+    flow, data = flow_of(step("a")), {"slow": [Slow()]}
+    if not is_new:
+        engine.start(flow, data, id="run")
+    with pytest.raises(KeyboardInterrupt):
+        engine.execute(flow, data, id="run")
+    wait_until(lambda: engine.info("run").state is IDLE)
+    assert engine.execute(flow, data, id="run").state is COMPLETE
+
+
+def test_a_run_that_kills_workers_does_not_get_its_neighbour_held(reopen, store_url, clock, log):
+    def until_the_other_is_put_back(visit):
+        if len(log) == 1:
+            wait_until(lambda: engine.counts() == {ExecuteState.RUNNING: 1, IDLE: 1})
+
+    engine = reopen(flow_of(log.step("a", until_the_other_is_put_back)))
+    engine.start_many("flow", [{}, {}])
+    sql(store_url, "UPDATE flowengine.runs SET crashes = 3")
+    engine.work(until_idle=True)
+    assert engine.counts() == {COMPLETE: 1, IDLE: 1}
+    clock.advance(seconds=2)
+    engine.work(until_idle=True)
+    assert engine.counts() == {COMPLETE: 2}
 
 
 def test_stop_work_finishes_the_step_in_flight_and_starts_no_other(reopen, log):
