@@ -36,7 +36,7 @@ def check_target(detail: RunDetail, name: str) -> None:
         advice = suggest(name[:200], dict.fromkeys(targets[:_MOST_OFFERED]))
         raise RunConflict(
             f"run {detail.info.id!r} has no step {name!r:.200} that it can go on from; {advice:.400} "
-            "(if only newer code has it, add --new-step, or new_step=True)"
+            "(if only newer code has it, mark it as a new step: --new-step, or new_step=True)"
         )
 
 

@@ -105,7 +105,7 @@ function showPlace() {
 
 document.addEventListener("input", ({ target }) => {
   const part = target.closest("[data-live]");
-  const isEdited = (field) => field.value !== field.defaultValue;
+  const isEdited = (field) => field.type === "checkbox" || field.value !== field.defaultValue;
   part?.toggleAttribute("data-edited", [...part.querySelectorAll("input, textarea")].some(isEdited));
 });
 document.addEventListener("change", ({ target }) => {
