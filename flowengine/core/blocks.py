@@ -1,6 +1,6 @@
 """Steps made of sub-steps: in order, side by side, or one for each item."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterable, Mapping, MappingView
 from typing import Any, Unpack
 
 from flowengine.core.composite import Composite
@@ -129,7 +129,7 @@ class ParallelStep(NamedBlock):
 class ForEachStep(Composite):
     """Runs `make_step(item)` for each item, `limit` at a time. Its result is a list in item order.
 
-    `items` is a context key or a function of the context, and is listed once.
+    `items` is a context key, a function of the context or a collection, and is listed once.
     """
 
     step_kind = "each"
@@ -137,7 +137,7 @@ class ForEachStep(Composite):
     def __init__(
         self,
         name: str,
-        items: str | Callable[[FlowContext], Items | Awaitable[Items]],
+        items: str | Callable[[FlowContext], Items | Awaitable[Items]] | Collection[Any],
         make_step: Callable[[Any], FlowStepBase],
         *,
         limit: int | None = 1,
@@ -145,10 +145,12 @@ class ForEachStep(Composite):
         **options: Unpack[StepOptions],
     ) -> None:
         super().__init__(checked_name(name), **options)
-        if not isinstance(items, str) and not callable(items):
+        if isinstance(items, MappingView):  # which a workflow could not save
+            items = list(items)
+        if not isinstance(items, Collection) and not callable(items):
             raise DefinitionError(
-                f"step {name!r}: items must be a context key or a function of the context, not a "
-                f"{type(items).__name__}; put the items in the context"
+                f"step {name!r}: items must be a context key, a function of the context or a collection, not "
+                f"a {type(items).__name__}"
             )
         if not callable(make_step):
             raise DefinitionError(f"step {name!r}: make_step must be a function from an item to a step")
@@ -179,6 +181,8 @@ class ForEachStep(Composite):
             if self.items not in frame.context:
                 raise DefinitionError(f"step {self.step_name!r}: the context has no items at {self.items!r}")
             found = frame.context[self.items]
+        elif isinstance(self.items, Collection):
+            found = self.items
         else:
             found = await frame.call(self.items, frame.context)
         if isinstance(found, AsyncIterable) and not isinstance(found, Iterable):

@@ -2,11 +2,10 @@
 
 import builtins
 import dis
-import gc
 import inspect
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from flowengine.core.errors import CannotResume
@@ -23,6 +22,8 @@ class _Words(NamedTuple):
     attributes: frozenset[str]
     compared: frozenset[str]
     """The names that stand beside `is`."""
+    assigned: frozenset[str]
+    """The globals, enclosing variables and attributes that the code itself sets."""
 
 
 @lru_cache(maxsize=1024)
@@ -30,6 +31,7 @@ def _words(code: CodeType) -> _Words:
     paths: dict[tuple[str, ...], None] = {}
     attributes: set[str] = set()
     compared: set[str] = set()
+    assigned: set[str] = set()
     codes = [code]
     for each in codes:
         codes += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
@@ -50,6 +52,10 @@ def _words(code: CodeType) -> _Words:
             elif "LOAD_FAST" in operation or operation == "LOAD_DEREF":
                 path = (f"({name if isinstance(name, str) else name[-1]})",)
             elif operation != "EXTENDED_ARG":
+                if operation in ("STORE_GLOBAL", "STORE_DEREF"):
+                    assigned.add(name)
+                elif operation == "STORE_ATTR":
+                    assigned.add(".".join((*path, name)))
                 path = ()
                 if operation == "IS_OP":
                     compared.update(on_line)
@@ -58,7 +64,7 @@ def _words(code: CodeType) -> _Words:
                 on_line.append(".".join(path))
     roots = tuple(path[0] for path in paths if len(path) == 1 and path[0].isidentifier())
     longer = tuple((".".join(path[:-1]), path[-1]) for path in paths if len(path) > 1)
-    return _Words(roots, longer, frozenset(attributes), frozenset(compared))
+    return _Words(roots, longer, frozenset(attributes), frozenset(compared), frozenset(assigned))
 
 
 class Mentions:
@@ -80,7 +86,7 @@ class Mentions:
         self.label = getattr(function, "__qualname__", type(function).__name__)
         if not isinstance(function, FunctionType):
             function = _unwrap  # Written in C, so it mentions nothing of the user's.
-            self._words = _Words((), (), frozenset(), frozenset())
+            self._words = _Words((), (), frozenset(), frozenset(), frozenset())
         else:
             self._words = _words(function.__code__)
             if receiver is not _MISSING and function.__code__.co_argcount:
@@ -88,21 +94,30 @@ class Mentions:
         self.arguments = frozenset(self.given)
         """Data among these belongs to the run, so is saved and not named."""
         self._globals = function.__globals__
-        self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        self._cells = cells_of(function)
         self.attributes = self._words.attributes
         self.compared = self._words.compared
+        self._at_first: dict[str, Any] = {}
 
     def values(self) -> dict[str, Any]:
         """Each name with its value at this moment, since a global may be rebound."""
         known, built_in = self._globals, vars(builtins)
         found = {name: known[name] if name in known else built_in.get(name) for name in self._words.roots}
         for name, cell in self._cells.items():
-            found[name] = next(iter(gc.get_referents(cell)), None)  # It may be empty.
+            found[name] = contents_of(cell, None)
         found.update(self.given)
         for owner, name in self._words.paths:
             if owner in found and (value := _attribute(found[owner], name)) is not _MISSING:
                 found[f"{owner}.{name}"] = value
         return found
+
+    def note_values(self) -> None:
+        """Call it before the function runs, so that `is_variable` can see what has been rebound since."""
+        self._at_first = self.values()
+
+    def is_variable(self, name: str, value: object) -> bool:
+        """Whether the name only holds this data for now, as `LAST` does after `LAST = order`."""
+        return name in self._words.assigned or self._at_first.get(name, value) is not value
 
     def global_name(self, function: object) -> str | None:
         """A quick look for a plain function under its own name."""
@@ -128,6 +143,19 @@ class Mentions:
                 f"the saved run needs {name!r}, which {self.label}() no longer mentions; restore it"
             )
         return value
+
+
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    """The variables of enclosing functions that it uses, by name."""
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def contents_of(cell: CellType, default: object) -> Any:
+    """The value of an enclosing function's variable, which may not have one yet."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return default
 
 
 def _unwrap(function: Any) -> tuple[Any, Any]:

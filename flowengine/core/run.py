@@ -52,6 +52,8 @@ class Run:
     abandoned = False
     held_reason: str | None = None
     headers: Mapping[str, str] = MappingProxyType({})
+    options: Mapping[str, Any] = MappingProxyType({})
+    """See `FlowService.starting_options`."""
     _scope: Scope | None = None
 
     def __init__(
@@ -98,6 +100,11 @@ class Run:
     def life(self) -> Scope:
         """The parent of every shielded scope."""
         return Scope(self, _NOWHERE)
+
+    def apply_options(self) -> None:
+        """Lays the run's own options over its flow's."""
+        if self.options:
+            self.flow = self.flow.with_options(**self.options)
 
     def dismantle(self) -> None:
         """Breaks the run's reference cycles, so that its values are freed without waiting for the collector."""

@@ -178,7 +178,10 @@ class Packer(Rewriter):
 
     def _shared_name(self, value: Any) -> str | None:
         name = self._names.get(id(value))
-        return None if name in self._mentions.arguments else name
+        if name is None or name in self._mentions.arguments:
+            return None
+        is_data = sort_of(type(value)) != OTHER
+        return None if is_data and self._mentions.is_variable(name, value) else name
 
     def copied(self, original: Any) -> None:
         if id(original) in self._lent:  # What the step did to it would be missing from the copy.

@@ -27,6 +27,8 @@ class Catalog:
             raise DefinitionError(f"flows must be a list of flows, such as [flow], not {flows!r:.80}")
         for source in flows:
             flow = _flow_of(source)
+            if isinstance(source, FlowService) and (options := source.starting_options()):
+                flow = flow.with_options(**options)
             if self.flows.setdefault(flow.name, flow) is not flow:
                 raise _two_named(flow)
         self.limits = dict(limits)
@@ -38,13 +40,15 @@ class Catalog:
         """Gives the flow to drive. One that is built anew for each run takes the place of the last."""
         flow = _flow_of(source)
         known = self.flows.get(flow.name)
+        if known is not None and (serving := known._flow_serving(source)) is not None:
+            return serving
         if known is not flow:
             if known is not None:
                 if shape_of(known).digest != shape_of(flow).digest:
                     raise _two_named(flow)
                 flow._flow_replace(known)
             self.flows[flow.name] = flow
-        return flow
+        return flow._flow_serving(source) or flow
 
     def named(self, name: str) -> FlowService:
         if name not in self.flows:

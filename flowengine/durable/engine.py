@@ -157,8 +157,9 @@ class Engine(RunReader, FlowEvents):
         self._backend.check_open()
         flow = self._catalog.named(given) if isinstance(given, str) else self._catalog.register(given)
         flow._flow_check(data)
-        data = (given if isinstance(given, FlowService) else flow).starting_data(data or {})
-        new = NewRun(self._backend, flow, data, None if id is None else arguments.checked_id(id))
+        call = given if isinstance(given, FlowService) else flow
+        id = None if id is None else arguments.checked_id(id)
+        new = NewRun(self._backend, flow, call.starting_data(data or {}), id, call.starting_options())
         if at is not None:
             new.create.at = to_timestamp(at, "at")
         new.create.priority = arguments.checked_priority(priority)

@@ -24,7 +24,7 @@ from flowengine.durable.ledger import (
     unescaped,
 )
 
-TEXT_KEY, OTHER_KEY, FLOW, ASIDE, UNDO, REDO, MEMO, FATE, HEADERS = "kKvaurmfh"
+TEXT_KEY, OTHER_KEY, FLOW, ASIDE, UNDO, REDO, MEMO, FATE, HEADERS, OPTIONS = "kKvaurmfho"
 """The first letter of a cell's name."""
 
 _ABSENT: Any = object()
@@ -71,7 +71,7 @@ class Layout:
         return cell
 
     def describe_key(self, cell: str) -> str:
-        return f"the context key {self.keys[cell]!r}"
+        return "the run's options" if cell == OPTIONS else f"the context key {self.keys[cell]!r}"
 
     # Saving
 
@@ -82,6 +82,8 @@ class Layout:
         self._add_touched(draft, everything)
         if self._run.headers:
             draft.cells[HEADERS] = self._run.headers
+        if self._run.options:
+            draft.cells[OPTIONS] = self._run.options
         return draft.cells
 
     def draft(self, visits: Iterable[Visit]) -> Draft:
@@ -250,6 +252,8 @@ class Layout:
                 self._memos[cell] = value
             elif letter == HEADERS:
                 run.headers = value
+            elif letter == OPTIONS:
+                run.options = value
             else:
                 records.restore_fate(run, value)
                 self._fate = (run.cancelled, run.ending)

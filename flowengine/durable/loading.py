@@ -62,6 +62,7 @@ def prepare(loaded: Loaded, retry: bytes | None) -> None:
     run = loaded.run
     run.top._scope = run.life
     try:
+        run.apply_options()
         if retry is not None:
             _apply_retry(run, *loads(retry))
         if run.ending is None:

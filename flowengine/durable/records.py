@@ -6,13 +6,14 @@ from flowengine.core import errors
 from flowengine.core.frame import Frame
 from flowengine.core.registry import register_type
 from flowengine.core.result import Failure
+from flowengine.core.retry import Retry
 from flowengine.core.run import Run
 from flowengine.core.state import COMPLETE, ExecuteState
 from flowengine.core.undo import UndoEntry
 from flowengine.core.visit import Link, Visit
 
 # Our own classes are stored under their public names, so that their modules are free to move.
-for _kind in (Failure, *(kind for kind in vars(errors).values() if isinstance(kind, type))):
+for _kind in (Failure, Retry, *(kind for kind in vars(errors).values() if isinstance(kind, type))):
     register_type(_kind, name=f"flowengine.{_kind.__name__}")
 
 _RARE = {

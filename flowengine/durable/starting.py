@@ -40,7 +40,14 @@ class NewRun(Request):
     """That of the latest claim, if the run was not ours from the start."""
     _was_held = False
 
-    def __init__(self, backend: Backend, flow: FlowService, data: Mapping[Any, Any], id: str | None, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        flow: FlowService,
+        data: Mapping[Any, Any],
+        id: str | None,
+        options: Mapping[str, Any],
+    ) -> None:
         self._backend, self.flow, self._shape = backend, flow, shape_of(flow)
         run = Run(flow, FlowContext(data), None, id)
         run.options = options

@@ -10,7 +10,7 @@ from flowengine.workflows.support import AFRESH
 if TYPE_CHECKING:
     from flowengine.workflows.definition import Workflow
 
-LEAVING, SETBACK, _CALL = "<leaving>", "<setback>", "<call>"
+LEAVING, SETBACK, RESULT, _CALL = "<leaving>", "<setback>", "<result>", "<call>"
 
 
 class Bookmark:
@@ -24,7 +24,7 @@ class Bookmark:
         self.definition = definition
         self.program = definition.program
         self.leaving: tuple[str, Any] | None = frame.kept.get(LEAVING)
-        """How the call will end once its `finally` blocks have run: a cancel, a jump or a finish."""
+        """How the call will end once its `finally` blocks have run: a cancel, jump, finish or failure."""
 
     @property
     def key(self) -> Any:
@@ -49,40 +49,52 @@ class Bookmark:
         call.assign(values)
         return call  # type: ignore[no-any-return]
 
-    async def save(self, thrown: BaseException | None) -> None:
-        """Moves to the pause where the call now stands. `thrown` was raised at the one before."""
+    async def save(self, sent: Any, thrown: BaseException | None) -> None:
+        """Moves to the pause where the call now stands. The one before gave `sent`, or raised `thrown`."""
         call = self.call
         assert call.site is not None
-        self._move(call.site, thrown)
+        self._move(call.site, sent, thrown)
         self.frame.keep(_CALL, (call, call.site, call.step, call.values))
 
-    def _move(self, site: Site, thrown: BaseException | None) -> None:
-        frame = self.frame
-        if not site.is_handling:
-            if SETBACK in frame.kept:
-                frame.discard(SETBACK)
-        elif thrown is not None and thrown is not AFRESH:
-            was_handling = not {"except", "finally"}.isdisjoint(Place.of(frame).within)
-            if not (was_handling and SETBACK in frame.kept):
-                kept = {name: value for name, value in frame.kept.items() if name != SETBACK}
-                frame.keep(SETBACK, (thrown, frame.position, kept))
+    def _move(self, site: Site, sent: Any, thrown: BaseException | None) -> None:
+        frame, kept = self.frame, self.frame.kept
+        if site.handling:
+            self._note_setback(sent, thrown)
+        elif SETBACK in kept:
+            frame.discard(SETBACK)
+        if RESULT in kept:
+            frame.discard(RESULT)
         if self.leaving is not None:
             frame.keep(LEAVING, self.leaving)
-        turn = 0 if frame.position is None else frame.kept[PLACE][1] + 1
+        turn = kept[PLACE][1] + 1 if PLACE in kept else 0
         Place(site.name, turn, turn, site.line, site.within).put_on(frame)
         frame.last = None
 
+    def _note_setback(self, sent: Any, thrown: BaseException | None) -> None:
+        """On the way into an `except` or `finally`, remembers the last pause before the trouble."""
+        frame = self.frame
+        in_hand = self.call.exception_in_hand()
+        error = thrown if in_hand is None else in_hand
+        if error is None or thrown is AFRESH:
+            return
+        if SETBACK in frame.kept and (in_hand is None or _stems_from(in_hand, frame.kept[SETBACK][0])):
+            return
+        kept = {name: value for name, value in frame.kept.items() if name not in (LEAVING, SETBACK)}
+        if thrown is None and frame.position is not None:
+            kept[RESULT] = sent  # That step completed, so must not run again.
+        frame.keep(SETBACK, (error, frame.position, kept))
+
     def rewind(self, error: BaseException | None) -> None:
-        """The call has ended with `error`. If that came from a step, a retry is to start at that step.
+        """The call has ended with `error`. A retry is to start at the last pause before that was raised.
 
         Otherwise it would start in the `finally` that the error last passed, and only raise it again.
         """
         frame = self.frame
         thrown, position, kept = frame.kept.get(SETBACK, (None, None, None))
-        if thrown is not None and error is not None and (error is thrown or error.__cause__ is thrown):
-            last_turn = Place.of(frame).last_turn
-            self._put_back(position, kept)
-            Place.of(frame)._replace(last_turn=last_turn).put_on(frame)
+        if thrown is not None and error is not None and _stems_from(error, thrown):
+            now = Place.of(frame)
+            self._put_back(position, {PLACE: frame.kept[PLACE]} | kept)
+            Place.of(frame)._replace(last_turn=now.last_turn).put_on(frame)
             frame.last = None
         elif LEAVING in frame.kept:
             frame.discard(LEAVING)
@@ -99,3 +111,7 @@ class Bookmark:
         """The call has returned, so its locals can go."""
         self._put_back(None, {})
         self.frame.last = None
+
+
+def _stems_from(error: BaseException, origin: BaseException) -> bool:
+    return error is origin or error.__cause__ is origin

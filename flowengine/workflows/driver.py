@@ -5,12 +5,12 @@ from datetime import timedelta
 from inspect import iscoroutinefunction
 from typing import Any
 
-from flowengine.core.errors import DefinitionError, JumpError
+from flowengine.core.errors import DefinitionError, JumpError, UnsavableValue
 from flowengine.core.frame import Frame
 from flowengine.core.result import Outcome
 from flowengine.core.state import CANCEL
 from flowengine.core.step import spec_of
-from flowengine.workflows.bookmark import Bookmark
+from flowengine.workflows.bookmark import RESULT, Bookmark
 from flowengine.workflows.errors import NotAStep, WorkflowStopped, without_our_frames
 from flowengine.workflows.program import Activation
 from flowengine.workflows.support import AFRESH
@@ -34,6 +34,8 @@ class Driver:
         try:
             if is_new or bookmark.is_repaired:
                 await self._advance(None, None if is_new else AFRESH)
+            elif RESULT in frame.kept:
+                await self._advance(frame.kept[RESULT], None)
             while not call.returned:
                 outcome: Outcome | None = frame.last
                 if outcome is None or not outcome.ended:
@@ -72,6 +74,12 @@ class Driver:
             "cancel", self._frame.now() + timedelta.resolution if self._frame.cancelled else None
         )
 
+    def _fail(self, error: UnsavableValue) -> WorkflowStopped:
+        """Leaves through the `finally` blocks, since an `except Exception` must not hide this error."""
+        if self._bookmark.leaving is None or self._bookmark.leaving[0] != "fail":
+            self._bookmark.leaving = ("fail", error)
+        return WorkflowStopped(str(error))
+
     def _leave(self, how: str, detail: Any) -> WorkflowStopped:
         if self._bookmark.leaving is None:
             self._bookmark.leaving = (how, detail)
@@ -80,13 +88,13 @@ class Driver:
     async def _advance(self, sent: Any, thrown: BaseException | None) -> None:
         """Runs the code up to a pause whose step is to run, and saves there; or to its end."""
         frame, bookmark, call = self._frame, self._bookmark, self._call
-        first_thrown, passed = thrown, set()
+        first_sent, first_thrown, passed = sent, thrown, set()
         while True:
             advance = call.advance_async if self._is_async else call.advance
             is_quiet = thrown is None and call.site is not None and call.site.is_quiet
             await frame.call(advance, sent, thrown, unseen=is_quiet)
             if call.returned:
-                if call.stopped_by is not None:
+                if call.stopped_by is not None and bookmark.leaving is None:
                     self._stop()
                 return
             site = call.site
@@ -95,7 +103,10 @@ class Driver:
                 self._stop()  # It came while the code ran. The clean-up still has to happen.
             sent, thrown = None, self._refusal()
             if thrown is None:
-                return await bookmark.save(first_thrown)
+                try:
+                    return await bookmark.save(first_sent, first_thrown)
+                except UnsavableValue as error:
+                    thrown = self._fail(error)
             if site in passed:  # The code swallows what we raise, and comes back for more.
                 if isinstance(thrown, Exception):
                     raise thrown
@@ -106,7 +117,7 @@ class Driver:
         """Why the step at this pause must not run, if there is a reason."""
         call, leaving = self._call, self._bookmark.leaving
         assert call.site is not None
-        if leaving is not None and not call.site.is_handling:
+        if leaving is not None and not call.site.handling:
             return WorkflowStopped(leaving[0])
         try:
             spec_of(call.step, f"pause {call.site.name!r} of workflow {self._bookmark.definition.name!r}")
@@ -117,12 +128,14 @@ class Driver:
     async def _end(self) -> Any:
         frame, bookmark = self._frame, self._bookmark
         how, detail = bookmark.leaving or ("return", self._call.result)
+        if how == "fail":
+            bookmark.rewind(self._call.stopped_by)
+            raise detail
         if how == "cancel":
             bookmark.rewind(self._call.stopped_by)  # A timeout may be followed by a retry.
             if not frame.cancelled:
-                if (
-                    detail is not None
-                ):  # The clean-up outlived a process. A wait finds the missed deadline again.
+                if detail is not None:
+                    # The clean-up outlived a process. A wait finds the missed deadline again.
                     await frame.wait(until=detail)
                 frame.cancel()
             return None

@@ -6,6 +6,7 @@ from typing import Any
 
 from flowengine.core.errors import CannotResume
 from flowengine.core.frame import Frame
+from flowengine.workflows.bookmark import RESULT
 from flowengine.workflows.loops import loop_over
 from flowengine.workflows.place import PLACE, Place
 from flowengine.workflows.program import Site
@@ -70,10 +71,11 @@ def _move(bookmark: SavedBookmark, target: Site) -> None:
     may_keep_step = is_renamed or (is_same_pause and place.within != target.within)
     _need(bookmark, target, target.live if may_keep_step else target.makes_step_from.union(target.live))
     place._replace(pause=target.name, line=target.line, within=target.within).put_on(frame)
-    has_result = last is not None and last.ended and not last.failed
+    has_result = RESULT in frame.kept or (last is not None and last.ended and not last.failed)
     if (is_renamed and has_result) or bookmark.missing(target.makes_step_from):
         return  # Its result stands, or the saved step goes on.
     frame.discard(STEP)
+    frame.discard(RESULT)
     # What will simply be run again needs no redo.
     frame.restart([site.name for site in program.sites[target.number - 1 :] if not site.within])
     if is_renamed and isinstance(last, Frame) and not last.ended and PLACE in last.kept:

@@ -3,14 +3,19 @@
 from types import TracebackType
 
 from flowengine.core.errors import DefinitionError
+from flowengine.core.registry import register_type
 
 
 class WorkflowStopped(BaseException):
-    """The workflow was cancelled or timed out, or its step jumped out or finished it. Let it pass."""
+    """The workflow was cancelled, timed out or could not be saved, or its step left it. Let it pass."""
 
 
 class NotAStep(DefinitionError, TypeError):
     """A workflow paused on something that is not a step."""
+
+
+for _kind in (WorkflowStopped, NotAStep):
+    register_type(_kind, name=f"flowengine.{_kind.__name__}")
 
 
 def without_our_frames(error: BaseException) -> BaseException:

@@ -17,6 +17,7 @@ from flowengine.core.step import FlowStepBase
 from flowengine.core.step_records import add_step_kind, restore_step
 from flowengine.workflows import edits
 from flowengine.workflows.bookmark import Bookmark
+from flowengine.workflows.compiler.closures import differing_variable
 from flowengine.workflows.driver import Driver
 from flowengine.workflows.program import Activation
 from flowengine.workflows.saving import SavedBookmark, WorkflowMentions
@@ -61,29 +62,40 @@ class WorkflowFlow(FlowService, Generic[R]):
         return cast("Workflow[Any, R]", getattr(self.workflow, "__func__", self.workflow))
 
     def as_flow(self) -> "WorkflowFlow[R]":
-        """The flow that an `Engine` registers: the same, without this call's arguments."""
+        """The flow that an `Engine` registers: the same, without this call's arguments and options."""
         if self.arguments is None:
             return self
         flow = self.workflow.as_flow()
-        if self._flow_options is NO_OPTIONS:
-            return flow
-        return flow.with_options(self.name, **self._flow_options.given())
+        return flow if flow.name == self.name else flow.with_options(self.name)
 
     def create_steps(self) -> Iterable[FlowStepBase]:
         return ()
 
     def starting_data(self, data: Mapping[Any, Any]) -> Mapping[Any, Any]:
         services = self._services()
-        data = {
-            **data,
-            **{name: value for name, value in (self.arguments or {}).items() if name not in services},
-        }
+        given = {**self._receiver(), **data, **(self.arguments or {})}
+        data = {name: value for name, value in given.items() if name not in services}
         self._parameters(data)
         return data
+
+    def starting_options(self) -> Mapping[str, Any]:
+        if self.arguments is None or self._flow_options is NO_OPTIONS:
+            return {}
+        options = self._flow_options.given()
+        for name, value in options.items():
+            holds_code = name == "retry" and not isinstance(value.on, type | tuple)
+            if holds_code or name in ("when", "undo", "on_error"):
+                raise DefinitionError(
+                    f"the {name!r} of this call of workflow {self.name!r} holds code, so cannot be saved with its "
+                    f"run; give it to every run with @workflow({name}=...)"
+                )
+        return options
 
     async def drive(self, frame: Frame) -> Any:
         def parameters() -> dict[str, Any]:
             own = self._own_arguments(frame)
+            if own is not None and not frame.path:  # As on an engine, they are the run's starting data.
+                frame.context.update(self.starting_data({}))
             return self._parameters(frame.context if own is None else own)
 
         bookmark = self._saved(frame) if frame.durable else Bookmark(frame, self._definition())
@@ -108,9 +120,36 @@ class WorkflowFlow(FlowService, Generic[R]):
             edges=tuple(Edge(site.name, following) for site in sites for following in site.next),
         )
 
+    def _flow_serving(self, source: object) -> FlowService | None:
+        if source is self.workflow:
+            return self
+        is_call = isinstance(source, WorkflowFlow) and source.arguments is not None
+        if not is_call or not self._can_run(call := cast("WorkflowFlow[R]", source)):
+            return None
+        if not call._flow_audience.events:
+            return self
+        heard = self.with_options()
+        for name, event in call._flow_audience.events.items():
+            for handler in event.handlers:
+                heard._flow_audience.event(name).subscribe(handler)
+        return heard
+
+    def _can_run(self, other: "WorkflowFlow[Any]") -> bool:
+        return self._definition() is other._definition() and self._has_services_of(other)
+
+    def _has_services_of(self, other: "WorkflowFlow[Any]") -> bool:
+        services = self._services()
+        return all(services.get(name) is value for name, value in other._services().items())
+
     def _flow_replace(self, known: FlowService) -> None:
-        services = known._services() if isinstance(known, WorkflowFlow) else {}
-        if any(services.get(name) is not value for name, value in self._services().items()):
+        if not isinstance(known, WorkflowFlow):
+            return
+        if name := differing_variable(self._definition().function, known._definition().function):
+            raise DefinitionError(
+                f"this Engine already runs workflow {self.name!r} with another {name!r}, and the variables of an "
+                "enclosing function are not saved. Pass it as a parameter"
+            )
+        if not known._has_services_of(self):
             raise DefinitionError(
                 f"this Engine already runs workflow {self.name!r} on another object, and a `self` that is not data "
                 "is not saved. Make its class a dataclass, or name each object's flow: with_options(name=...)"

@@ -53,7 +53,7 @@ class Paused:
     def of(cls, place: _Saved) -> Self | None:
         """Reads one of `engine.inspect(id).places`. None unless it is a workflow at a pause."""
         kept = place.kept
-        if PLACE not in kept:
+        if PLACE not in kept or place.position is None:
             return None
         own = {name: value for name, value in kept.items() if not name.startswith("<")}
         return cls(place.position, kept.get(FILE, ""), kept[PLACE][2], own)

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from flowengine.core.mentions import cells_of
 from flowengine.workflows import support
 from flowengine.workflows.errors import WorkflowStopped
 
@@ -18,6 +19,9 @@ class Site:
     name: str
     line: int
     within: tuple[str, ...]  # The enclosing loops, handlers and `finally` blocks, outermost first.
+    handling: tuple[
+        str, ...
+    ]  # The variables that hold what those handlers and `finally` blocks have in hand.
     live: tuple[str, ...]
     makes_step_from: frozenset[str]
     next: tuple[str, ...]  # The pauses that may follow.
@@ -26,11 +30,6 @@ class Site:
     span: tuple[int, int]  # The statements that may run just before or after: its outermost loop, if any.
     reads: tuple[frozenset[str], ...]  # The names that each statement of the function reads.
     _read_until: dict[int, frozenset[str]] = attrs.field(factory=dict, init=False)
-
-    @property
-    def is_handling(self) -> bool:
-        """Whether the pause is in an `except` or a `finally`."""
-        return "except" in self.within or "finally" in self.within
 
     def read_until(self, following: "Site") -> frozenset[str]:
         """Every name that the code from this pause to `following` may have read, and so changed in place."""
@@ -68,14 +67,13 @@ class Activation:
         self.returned = False
         self.result: Any = None
         self.stopped_by: WorkflowStopped | None = None
-        self._cells = {name: CellType() for name in program.code.co_freevars}
-        original = program.function
-        self._cells.update(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
+        self._outer = cells_of(program.function)
+        self._cells = {name: CellType() for name in program.code.co_freevars if name not in self._outer}
         self._function = self._bind(program.code)
         self.assign(values)
 
     def _bind(self, code: CodeType) -> FunctionType:
-        closure = tuple(self._cells[name] for name in code.co_freevars)
+        closure = tuple(self._outer.get(name) or self._cells[name] for name in code.co_freevars)
         return FunctionType(code, self.program.function.__globals__, closure=closure)
 
     def assign(self, values: dict[str, Any]) -> None:
@@ -89,6 +87,17 @@ class Activation:
         if names:
             made = self._bind(self.program.helper_code)(names, support)
             self.values.update((name, made[name]) for name in names)
+
+    def exception_in_hand(self) -> BaseException | None:
+        """What the outermost `except` or `finally` round the pause is dealing with."""
+        assert self.site is not None
+        for name in self.site.handling:
+            state = self.values.get(name)
+            if isinstance(state, BaseException):
+                return state
+            if state is not None and state[0] == "raise":
+                return state[1]  # type: ignore[no-any-return]
+        return None
 
     def advance(self, sent: Any = None, thrown: BaseException | None = None) -> None:
         """Run to the next pause or to the end. What the function raises passes through."""

@@ -10,7 +10,7 @@ from flowengine.core.mentions import Mentions
 from flowengine.core.rewriting import ATOMS, all_atoms
 from flowengine.core.step import FlowStepBase
 from flowengine.core.step_records import Packer, Unpacker
-from flowengine.workflows.bookmark import LEAVING, SETBACK, Bookmark
+from flowengine.workflows.bookmark import LEAVING, RESULT, SETBACK, Bookmark
 from flowengine.workflows.loops import Items, is_savable
 from flowengine.workflows.place import FILE, PLACE, Place
 from flowengine.workflows.program import Activation, Site
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from flowengine.workflows.definition import Workflow
 
 STEP, _LATEST, _UNBOUND = "<step>", "<latest items>", "<unbound>"
-_NOT_LOCALS = (STEP, _LATEST, _UNBOUND, PLACE, FILE, LEAVING, SETBACK)
+_NOT_LOCALS = (STEP, _LATEST, _UNBOUND, PLACE, FILE, LEAVING, SETBACK, RESULT)
 _UNSET: Any = object()
 
 
@@ -100,8 +100,8 @@ class SavedBookmark(Bookmark):
 
     def saved_step(self, unpacker: Unpacker | None = None) -> FlowStepBase | None:
         """The step that is yet to end, if any."""
-        last = self.frame.last
-        if STEP not in self.frame.kept or (last is not None and last.ended):
+        kept, last = self.frame.kept, self.frame.last
+        if STEP not in kept or RESULT in kept or (last is not None and last.ended):
             return None
         if self._mentions.helpers is None:
             self._mentions.helpers = Activation(self.program, {})
@@ -132,6 +132,7 @@ class SavedBookmark(Bookmark):
         return call
 
     def open(self, parameters: dict[str, Any] | None) -> Activation:
+        self._mentions.note_values()
         call = self._mentions.helpers = super().open(parameters)
         return call
 
@@ -150,11 +151,11 @@ class SavedBookmark(Bookmark):
             self.memo = kept[STEP]
         return call
 
-    async def save(self, thrown: BaseException | None) -> None:
+    async def save(self, sent: Any, thrown: BaseException | None) -> None:
         frame, site = self.frame, self.call.site
         assert site is not None
         position, last, kept = frame.position, frame.last, dict(frame.kept)
-        self._move(site, thrown)
+        self._move(site, sent, thrown)
         if last is not None and self.is_repaired and site is self._site:
             frame.keep(PLACE, kept[PLACE])  # A nested workflow keeps its progress.
             frame.last = last
@@ -165,6 +166,7 @@ class SavedBookmark(Bookmark):
         except UnsavableValue as error:
             self._put_back(position, kept)
             frame.last = last
+            self._saved = dict.fromkeys(self.locals(), _UNSET)
             place = f"{self.program.code.co_filename}:{site.line}"
             name = getattr(error, "kept", "")
             is_operand = name in site.live and name[0] == "<" and not name.startswith(("<for ", "<finally"))
@@ -182,9 +184,12 @@ class SavedBookmark(Bookmark):
                 return await self.frame.save()
             except UnsavableValue as error:
                 name = getattr(error, "kept", None)
-                if name not in self._spares or name in site.live:
+                if name == SETBACK:  # It holds old locals, and only a retry would miss it.
+                    self.frame.discard(SETBACK)
+                elif name in self._spares and name not in site.live:
+                    del self._spares[name]
+                else:
                     raise
-                del self._spares[name]
                 self._saved = dict.fromkeys(self._saved, _UNSET)
 
     def _keep_all(self, site: Site, touched: frozenset[str]) -> None:
@@ -216,7 +221,7 @@ class SavedBookmark(Bookmark):
                 elif is_savable(value):
                     frame.keep(name, packer.pack(value))
                 else:
-                    raise UnsavableValue("it runs over an iterator or generator; loop over list(...) of it")
+                    raise UnsavableValue("it runs over an iterator or the like; loop over list(...) of it")
         except UnsavableValue as problem:
             error = UnsavableValue(f"Cannot save {'its step' if name == STEP else repr(name)}: {problem}")
             error.kept = name  # type: ignore[attr-defined]

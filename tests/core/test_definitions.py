@@ -84,7 +84,7 @@ MISTAKES = [
     (lambda: mark("x", optional="no"), "'x': optional"),
     (lambda: mark("x", undo_on_failure=True), "'x'.*no undo"),
     *[(lambda n=n: ParallelStep("x", limit=n), "'x': limit") for n in (0, -1, 1.5, True)],
-    (lambda: ForEachStep("x", [1, 2], mark), "'x': items"),
+    (lambda: ForEachStep("x", iter([1, 2]), mark), "'x': items"),
     (lambda: ForEachStep("x", "items", mark("a")), "'x': make_step"),
     (lambda: Sleep("x", -1), "'x'.*negative"),
     (lambda: Until("x", datetime(2030, 1, 1)), "'x'.*naive"),

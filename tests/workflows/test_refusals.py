@@ -64,7 +64,17 @@ WHOLE = [
     ),
     (
         "closes over 'n'",
-        "def make(n):\n    @workflow #\n    def job():\n        yield Sleep('a', n)\nmake(1)",
+        "def make(n):\n    @workflow #\n    def job():\n        yield Sleep('a', n)\n    return job\nmake(1)",
+    ),
+    (
+        "closes over 'hours' of the factory",
+        "def make(n):\n    hours = n\n    def delay():\n        return hours\n    @workflow #\n    def job():\n"
+        "        yield Sleep('a', delay())\n    flow = job.as_flow()\n    return flow, n\nmake(1)",
+    ),
+    (
+        "closes over 'function'",
+        "def wrap(function):\n    def job(): #\n        return (yield from function())\n    return job\n"
+        "workflow(wrap(None))",
     ),
     ("it is a lambda", "workflow(lambda: (yield Signal('a'))) #"),
 ]

@@ -81,8 +81,9 @@ def _compile(source: Source, kind: Any, parameters: list[str], shared: list[str]
     if source.class_name:  # For name mangling and `__class__`.
         outermost = source.class_name
         definition = ast.ClassDef(outermost, [], [], [definition], [])
-    keep_global: Block = [] if outermost in shared else [ast.Global([outermost])]
-    cells = _define(ast.FunctionDef, "<cells>", list(map(source.mangle, shared)), [*keep_global, definition])
+    free = [*map(source.mangle, shared), *source.cells]
+    keep_global: Block = [] if outermost in free else [ast.Global([outermost])]
+    cells = _define(ast.FunctionDef, "<cells>", free, [*keep_global, definition])
     cells.lineno = cells.end_lineno = source.tree.lineno
     module = ast.fix_missing_locations(ast.Module([cells], []))
     try:

@@ -47,8 +47,8 @@ def find_sites(source: Source, body: list[ast.stmt], helpers: Helpers) -> tuple[
         first, last = layout.spans[pause]
         # What cannot have been assigned yet is not missed, even if some path reads it.
         assigned = {*source.parameters, *source.names.bound_inside}.union(*layout.binds[:last])
-        live = ((flow.at[pause] | always) & assigned) - source.names.globals
-        for_step = flow.with_captures(Names([pause.step]).read) & assigned - source.names.globals
+        live = ((flow.at[pause] | always) & assigned) - source.outer
+        for_step = flow.with_captures(Names([pause.step]).read) & assigned - source.outer
         at_top = {name for name, binders in helpers.items() if name in assigned and binders[0] in body}
         sites.append(
             Site(
@@ -56,7 +56,8 @@ def find_sites(source: Source, body: list[ast.stmt], helpers: Helpers) -> tuple[
                 name=pause.name,
                 line=pause.lineno,
                 within=within,
-                live=tuple(sorted(map(source.mangle, live | state_of(within)))),
+                handling=state_of(within),
+                live=tuple(sorted(map(source.mangle, live.union(state_of(within))))),
                 makes_step_from=frozenset(map(source.mangle, for_step)),
                 next=tuple(other.name for other in layout.within if _mark(other) in flow.at[pause]),
                 helpers=frozenset(map(source.mangle, at_top)),

@@ -15,6 +15,7 @@ from flowengine.core.errors import DefinitionError
 from flowengine.core.retry import Retry
 from flowengine.core.step import FlowStepBase
 from flowengine.workflows import markers
+from flowengine.workflows.compiler.closures import factory_variables
 from flowengine.workflows.compiler.pauses import Pauses
 from flowengine.workflows.compiler.scopes import Names, comprehension_scope
 from flowengine.workflows.compiler.source import Source, refusal
@@ -38,13 +39,18 @@ def check_function(function: object) -> FunctionType:
         raise refusal(wrapped, "another decorator stands beneath @workflow", _UNDECORATE)
     if function.__code__.co_name == "<lambda>":
         raise refusal(function, "it is a lambda", "Write it with `def`.")
-    if outer := [name for name in function.__code__.co_freevars if name != "__class__"]:
-        raise refusal(
-            function,
-            f"it closes over {', '.join(map(repr, outer))}, which another process would not have",
+    return function
+
+
+def check_closure(source: Source) -> None:
+    """Refuse a workflow that would differ from another of its name."""
+    if outer := factory_variables(source):
+        raise source.refuse(
+            None,
+            f"it closes over {', '.join(map(repr, outer))} of the factory that returns it, so a saved run could "
+            "be resumed with the values of another call",
             "Pass each as a parameter or move it to module level, and put no decorator beneath @workflow.",
         )
-    return function
 
 
 def check_body(source: Source, pauses: Pauses) -> None:

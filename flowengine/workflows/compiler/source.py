@@ -19,6 +19,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from flowengine.core.errors import DefinitionError
+from flowengine.core.mentions import cells_of, contents_of
 from flowengine.workflows.compiler.scopes import Names
 from flowengine.workflows.compiler.syntax import parameters
 
@@ -37,6 +38,11 @@ class Source:
         self.file = code.co_filename
         self.future_flags = code.co_flags & __future__.annotations.compiler_flag
         self.class_name = _enclosing_class(code.co_qualname)
+        self.cells = cells_of(function)
+        """The variables of enclosing functions. Like globals, they belong to the process and are not saved."""
+        self.cells.pop("__class__", None)
+        linecache.checkcache(self.file)
+        self.lines = linecache.getlines(self.file, function.__globals__)
         self._text = self._read()
         self.parse()
 
@@ -48,7 +54,8 @@ class Source:
         self.is_async = isinstance(self.tree, ast.AsyncFunctionDef)
         self.parameters = parameters(self.tree)
         self.names = Names(self.tree.body)
-        self.locals = {*self.parameters, *self.names.bound} - self.names.globals
+        self.outer = self.names.globals | self.names.nonlocals | self.cells.keys()
+        self.locals = {*self.parameters, *self.names.bound} - self.outer
 
     def refuse(self, where: ast.AST | SyntaxError | None, problem: str, remedy: str) -> DefinitionError:
         """The error for code that cannot be a workflow."""
@@ -68,6 +75,8 @@ class Source:
             value: Any = self.owner
         elif path[0] in self.locals:
             return UNKNOWN
+        elif root in self.cells:
+            value = contents_of(self.cells[root], UNKNOWN)
         else:
             value = self.function.__globals__.get(root, getattr(builtins, root, UNKNOWN))
         for name in rest:
@@ -76,9 +85,7 @@ class Source:
         return value
 
     def _read(self) -> str:
-        loaded = self.function.__code__
-        linecache.checkcache(self.file)
-        lines = linecache.getlines(self.file, self.function.__globals__)
+        loaded, lines = self.function.__code__, self.lines
         if not lines:
             raise self.refuse(None, "its source cannot be found", "Define it in a .py file that is deployed.")
         try:
@@ -97,8 +104,10 @@ class Source:
     def _compilations(self, text: str, lines: list[str]) -> Iterator[CodeType]:
         """Today's code for the function. Bytecode depends on the file's imports, so guess those first."""
         loaded, known = self.function.__code__, self.function.__globals__
-        imports = "".join(f"\nimport {n}" for n in loaded.co_names if isinstance(known.get(n), ModuleType))
-        for candidate in (text + imports, text, "".join(lines)):
+        names = filter(str.isidentifier, loaded.co_names)  # pytest adds some that are not.
+        imports = "".join(f"\nimport {name}" for name in names if isinstance(known.get(name), ModuleType))
+        alone = () if self.cells else (text + imports, text)
+        for candidate in (*alone, "".join(lines)):
             for code in _compile_all(candidate, self.future_flags):
                 if (code.co_name, code.co_firstlineno) == (loaded.co_name, loaded.co_firstlineno):
                     yield code

@@ -74,9 +74,10 @@ def state_name(role: str, within: tuple[str, ...]) -> str:
     return f"<{role} #{depth + 1}>" if depth else f"<{role}>"
 
 
-def state_of(within: tuple[str, ...]) -> set[str]:
-    """Every such variable of the blocks `within`."""
-    return {state_name(role, within[:i]) for i, role in enumerate(within) if role in ("except", "finally")}
+def state_of(within: tuple[str, ...]) -> tuple[str, ...]:
+    """Every such variable of the blocks `within`, outermost first."""
+    roles = ("except", "finally")
+    return tuple(state_name(role, within[:i]) for i, role in enumerate(within) if role in roles)
 
 
 def parameters(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> list[str]:
