@@ -199,6 +199,8 @@ class Worker:
                 else:
                     driver = resume(backend, flows[stored.summary.flow], stored, lease)
                     self._in_flight[driver] = None
+                    if self._stop_by is not None:  # it was stopped as it claimed
+                        driver.run.halting = True
                     launch(driver)
                 del leases[0]
         finally:

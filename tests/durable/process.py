@@ -70,6 +70,7 @@ FLOWS = [
     StaticFlowService(noting("die", lambda visit: os.kill(os.getpid(), signal.SIGKILL)), name="killer"),
     StaticFlowService(noting("exit", lambda visit: sys.exit(3)), name="quitter"),
     StaticFlowService(Signal("go"), name="waiter"),
+    StaticFlowService(noting("try", lambda visit: 1 / 0, retry=Retry(10**6, 0.2, factor=1)), name="restless"),
     StaticFlowService(
         noting("reserve", add, undo=release),
         noting("charge", flaky, retry=Retry(attempts=3, delay=0)),

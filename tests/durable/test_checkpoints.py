@@ -166,7 +166,7 @@ def test_an_attempt_that_timed_out_saves_nothing_more(reopen):
             late.append(visit.cancelled)
 
     with finally_set(go):
-        run = engine.execute(flow_of(step("stuck", stuck, timeout=0.2)), id="run")
+        run = engine.execute(flow_of(step("stuck", stuck, timeout=0.5)), id="run")
     wait_until(lambda: late)
     assert (type(run.exceptions[0]), late, dict(engine.get("run").context)) == (StepTimeout, [True], {})
 

@@ -120,6 +120,14 @@ def test_a_step_that_is_to_be_undone_holds_the_run_until_it_is_back(reopen, log,
     assert (run.state.name, log) == (ending, ["a", "undo a"] if with_undo else ["a"])
 
 
+def test_a_retired_step_still_serves_the_runs_that_reached_it(reopen, log):
+    reopen().execute(flow_of(log.undoable("a"), Signal("w"), step("z", fail)), id="run")
+    retired = {"when": lambda context: False}
+    engine = reopen(flow_of(log.undoable("a", **retired), Signal("w", into="w", **retired), step("z", fail)))
+    engine.signal("run", "w", "yes")
+    assert (settled(engine).context["w"], log) == ("yes", ["a", "undo a"])
+
+
 def test_a_held_run_can_be_cancelled_and_is_undone(reopen, log):
     reopen().execute(flow_of(log.undoable("a"), Signal("w")), id="run")
     engine = reopen(flow_of(log.undoable("a"), Signal("v")))

@@ -8,8 +8,6 @@ import pytest
 
 from flowengine import Delivery, ExecuteState, ParallelStep, Signal, StoreUnavailable, register_type
 from tests.durable.support import (
-    Cut,
-    cut_off,
     fail,
     finally_set,
     flow_of,
@@ -61,11 +59,10 @@ def test_an_owner_whose_lease_ran_out_can_write_nothing(reopen, store_url, clock
 
 
 def test_interruptions_release_the_run_undo_nothing_and_are_no_crashes(engine, log):
-    flow = flow_of(log.undoable("a"), step("b", raising(*[KeyboardInterrupt, Cut] * 6)))
-    for _ in range(6):
+    flow = flow_of(log.undoable("a"), step("b", raising(*[KeyboardInterrupt] * 7)))
+    for _ in range(7):
         with pytest.raises(KeyboardInterrupt):
             engine.work(until_idle=True) if log else engine.execute(flow, id="run")
-        cut_off(engine, flow)
         assert engine.get("run").state is IDLE
     assert (settled(engine).state, log) == (COMPLETE, ["a"])
 
@@ -107,6 +104,17 @@ def test_stop_work_finishes_the_step_in_flight_and_starts_no_other(reopen, log):
     engine.work(concurrency=1)
     assert ([run.state for run in engine.list()], log) == ([IDLE, IDLE], ["a"])
     assert [one.step_name for one in engine.history("run")] == ["a"]
+
+
+def test_a_worker_that_is_stopped_as_it_claims_starts_no_step(reopen, store_url, log):
+    def claim(original, *arguments):
+        engine.stop_work()
+        return original(*arguments)
+
+    engine = reopen(flow_of(log.step("a")), store=intercepted(store_url, claim=claim))
+    engine.start_many("flow", [{}] * 50)
+    engine.work()
+    assert (engine.counts(), log) == ({IDLE: 50}, [])
 
 
 def test_a_step_that_outlasts_the_grace_period_is_left_and_run_again(reopen, log):

@@ -86,8 +86,10 @@ def test_a_signalled_worker_finishes_its_step_and_releases(
     engine, at_the_gate, ran, tmp_path, command, number, status
 ):
     worker = at_the_gate(command)
+    engine.start("restless", {"folder": str(tmp_path)}, id="witness")
+    wait_until(lambda: ran("witness"))
     worker.send_signal(number)
-    time.sleep(0.5)  # nothing shows from outside that it has begun to stop
+    wait_until(lambda: engine.info("witness").state is IDLE)  # so the worker has begun to stop
     (tmp_path / "open").touch()
     assert worker.wait(60) == status
     assert (engine.get("run").state, engine.get("run").context["by"]) == (IDLE, worker.pid)
