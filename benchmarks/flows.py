@@ -132,14 +132,14 @@ def async_chain():
     async def burr(app):
         return (await app.arun(halt_after=NAMES[-1:]))[2]["n"]
 
-    for title, body, theirs, target in (
-        ("100 async steps", add_at_once, burr_add_at_once, 10),
-        ("100 async steps that each yield", add_async, burr_add, 10),
+    for title, body, theirs in (
+        ("100 async steps", add_at_once, burr_add_at_once),
+        ("100 async steps that each yield", add_async, burr_add),
     ):
         actions = GraphBuilder().with_actions(**dict.fromkeys(NAMES, theirs))
         graph = actions.with_transitions(*pairwise(NAMES)).build()
         ours = Side(partial(count_async, chain(body)), repeat=5)
-        peer = Side(burr, "Burr", target=target, setup=lambda graph=graph: nullcontext(burr_app(graph)))
+        peer = Side(burr, "Burr", target=10, setup=lambda graph=graph: nullcontext(burr_app(graph)))
         yield from compare(title, ours, peer, expect=STEPS, per=STEPS, unit="step", rounds=40)
 
 
@@ -184,7 +184,9 @@ def fan_out():
         return (await app.arun(halt_after=["fan"]))[2]["n"]
 
     peer = Side(burr, "Burr", target=4, setup=lambda: nullcontext(burr_app(graph)))
-    yield from compare("1,000 parallel async sub-steps", Side(ours), peer, expect=WIDTH, per=WIDTH, unit="step")
+    yield from compare(
+        "1,000 parallel async sub-steps", Side(ours), peer, expect=WIDTH, per=WIDTH, unit="step"
+    )
 
 
 @case
@@ -208,7 +210,9 @@ def growth():
     for unit, build in ("step", partial(chain, add)), ("item", each):
         ours = Side(lambda build=build: count(build(100_000)), per=100_000)
         small = Side(lambda build=build: count(build(10_000)), "10,000", within=2, per=10_000, expect=10_000)
-        yield from compare(f"100,000 {unit}s, built and run", ours, small, expect=100_000, unit=unit, rounds=3)
+        yield from compare(
+            f"100,000 {unit}s, built and run", ours, small, expect=100_000, unit=unit, rounds=3
+        )
 
 
 @case

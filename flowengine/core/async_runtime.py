@@ -85,12 +85,14 @@ class AsyncRuntime(Runtime):
     def __init__(self, token: anyio.lowlevel.EventLoopToken) -> None:
         self._token = token
         self._thread = get_ident()
-        self._cancelled = anyio.get_cancelled_exc_class()
+        self._backend = token.backend_class  # anyio's own functions would detect it again at every call
+        self._cancelled = self._backend.cancelled_exception_class()
         self._on_asyncio = self._cancelled is asyncio.CancelledError
         self._no_limit: anyio.CapacityLimiter | None = None
         self.own_threads: StepThreads | None = None
         self._inbox: deque[Callable[[], object]] = deque()
         self._inbox_due = False
+        self.next_breath = 0.0
 
     def call_soon(self, fn: Callable[[], object]) -> None:
         """Calls `fn` on the loop, from any thread. A burst of calls wakes the loop once."""
@@ -144,16 +146,16 @@ class AsyncRuntime(Runtime):
     async def breathe(self, scope: Scope) -> None:
         try:
             if scope.cancelled:
-                await anyio.lowlevel.cancel_shielded_checkpoint()
+                await self._backend.cancel_shielded_checkpoint()
             else:
-                await anyio.lowlevel.checkpoint()
+                await self._backend.checkpoint()
         except self._cancelled as error:
             self.absorb(error, scope)
         self.breathed()
 
     async def notice_cancel(self, scope: Scope) -> None:
         try:
-            await self._token.backend_class.checkpoint_if_cancelled()
+            await self._backend.checkpoint_if_cancelled()
         except self._cancelled as error:
             self.absorb(error, scope)
 
@@ -209,9 +211,9 @@ class AsyncRuntime(Runtime):
         return result
 
     async def _bound(self, scope: Scope, outer: Scope | None, work: Awaitable[Any], job: Job) -> None:
-        backend = anyio.CancelScope(shield=scope.shielded)
+        backend = self._backend.create_cancel_scope(shield=scope.shielded)
         if scope.timer is not None:
-            backend.deadline = anyio.current_time() + scope.timer - monotonic()
+            backend.deadline = self._backend.current_time() + scope.timer - monotonic()
         try:
             with backend:
                 self._tie(scope, backend)
@@ -222,7 +224,7 @@ class AsyncRuntime(Runtime):
                 if scope.caught is not None:
                     raise scope.caught
             if scope.cancelled and outer is None:  # it may have reached only the tasks of a parallel block
-                await self._token.backend_class.checkpoint_if_cancelled()
+                await self._backend.checkpoint_if_cancelled()
         except self._cancelled as error:
             if outer is None or not outer.on_loop:
                 scope.run.interrupt(error)

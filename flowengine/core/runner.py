@@ -23,11 +23,13 @@ from flowengine.core.clock import later
 from flowengine.core.endings import apply_error, apply_report, conclude, plan_retry
 from flowengine.core.entering import enter_step
 from flowengine.core.errors import CannotResume, NestedTooDeep, UnsavableValue
+from flowengine.core.lazy import lazy
 from flowengine.core.options import NO_OPTIONS
-from flowengine.core.scope import Parked, Stopped
+from flowengine.core.result import Key
+from flowengine.core.scope import Parked, Scope, Stopped
 from flowengine.core.stacks import flattened
 from flowengine.core.state import CANCEL, COMPLETE, FAIL, IDLE, JUMP, RUNNING
-from flowengine.core.step import FlowStepBase
+from flowengine.core.step import FlowStepBase, bind_quickly
 from flowengine.core.visit import CURRENT, Report, Visit
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ _SHALLOW = 16
 """A level takes up to 13 of Python's frames, so those past this many are kept off its stack."""
 
 _set_current = CURRENT.set
+_new = object.__new__
 
 
 async def perform(visit: Visit, step: FlowStepBase) -> Visit:
@@ -101,40 +104,61 @@ async def perform(visit: Visit, step: FlowStepBase) -> Visit:
 
 
 class _FirstAttempt(Visit):
-    state, attempt = RUNNING, 1
+    __slots__ = ("_reported", "state")  # an attribute that has a default on the class is slower to reach
+    attempt = 1
+
+    @lazy
+    def key(self) -> Key:
+        return self._spec.name
 
 
-async def dash(frame: "Frame", steps: list[FlowStepBase], start: int, end: int) -> int:
+async def dash(frame: "Frame", scope: Scope, steps: list[FlowStepBase], start: int, end: int) -> int:
     """Takes a flow through steps that need only a call, at half the cost of `perform` for each.
 
     It stops at the first that needs more, before or after its call, and gives that one's index for
     `Frame.run`. It decides nothing itself: how a step ends is still up to `endings`.
     """
-    scope, audience = frame._scope, frame._audience
-    run, on_loop, calls_directly = scope.run, scope.on_loop, scope.calls_directly
+    audience, position = frame._audience, frame.position
+    run, runtime, on_loop, calls_directly = scope.run, scope.runtime, scope.on_loop, scope.calls_directly
+    awaits_directly = on_loop and not run.refuses_async
     for at in range(start, end):
-        if on_loop and monotonic() > scope.runtime.next_breath:
-            await scope.runtime.breathe(scope)
+        if on_loop and monotonic() > runtime.next_breath:
+            await runtime.breathe(scope)
         step = steps[at]
         spec = step._flow_spec
         if not spec.bare or scope.careful or audience.present or not calls_directly[spec.style]:
             return at
-        visit = frame.last = _FirstAttempt()
-        visit.key = spec.name
+        visit = _FirstAttempt()
+        visit.state = RUNNING
+        visit._reported = False
         visit.context = run.context
         visit._parent = frame
         visit._spec = spec
         visit._scope = scope
+        frame.last = visit
         _set_current(visit)
         if run.is_latest:
             spec.mark = run.running
         try:
-            call, bind = spec.call, spec.bind
-            result = call(visit) if bind is None else bind(step, visit).do_execute()
-            if result is not None and type(result) not in NEVER_AWAITABLE:
-                result = await settled(result, scope)
-                if type(result) is CoroutineType:
-                    result = await scope.runtime.resolve(result, scope)
+            if spec.bind is None:
+                call = spec.call
+                result = call(visit)
+            elif spec.bind is bind_quickly:  # spelt out, since the call is a tenth of such a step
+                view = _new(type(step))
+                view.__dict__ = step.__dict__
+                view._flow_visit = visit
+                result = view.do_execute()
+            else:
+                result = spec.bind(step, visit).do_execute()
+            if result is not None:
+                if awaits_directly and type(result) is CoroutineType:
+                    result = await result
+                elif type(result) not in NEVER_AWAITABLE and is_awaitable(result):
+                    result = await runtime.resolve(result, scope)
+                if result is not None:
+                    if type(result) is CoroutineType:
+                        result = await runtime.resolve(result, scope)
+                    visit.result = result
             if visit._reported:
                 await await_report(visit)
                 apply_report(visit, result)
@@ -142,16 +166,16 @@ async def dash(frame: "Frame", steps: list[FlowStepBase], start: int, end: int) 
                     break
                 result = visit.result
             else:
-                visit.result = result
                 visit.state = COMPLETE
         except BaseException as error:
             apply_error(visit, error)
             break
-        if audience.present or spec.completed is not None:
+        if audience.present or not spec.bare:
             break
         if run.is_latest:
             spec.mark = run.completed
-        frame.position = result
+        if result is not position:
+            position = frame.position = result
     else:
         return end
     await conclude(visit, step)

@@ -3,12 +3,12 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import copy_context
-from threading import TIMEOUT_MAX, Lock, Thread
+from threading import TIMEOUT_MAX, Lock
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from flowengine.core.errors import FlowError
 from flowengine.core.scope import Latch, Scope, Stopped
+from flowengine.core.threads import StepThreads
 
 if TYPE_CHECKING:
     from flowengine.core.async_runtime import LoopThread
@@ -63,7 +63,8 @@ class Runtime(ABC):
     """Where steps run. No method lets a cancellation of the event loop escape: it becomes the scope's."""
 
     on_loop: bool
-    next_breath = 0.0
+    next_breath: float
+    """On a loop, when steps that never suspend must next let other tasks run."""
 
     @abstractmethod
     def bell(self) -> Bell:
@@ -130,15 +131,19 @@ class SyncRuntime(Runtime):
 
     on_loop = False
     _loop: "LoopThread | None" = None
+    _threads: StepThreads | None = None
 
     def drive(self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs a coroutine that awaits only this runtime, then stops the loop if there is one."""
+        """Runs a coroutine that awaits only this runtime, then stops any threads and loop."""
         try:
             work.send(None)
         except StopIteration as stop:
             result: T = stop.value
             return result
         finally:
+            if self._threads is not None:
+                self._threads.close()
+                self._threads = None
             if self._loop is not None:
                 self._loop.close()
         work.close()
@@ -157,27 +162,24 @@ class SyncRuntime(Runtime):
                 scope.run.abandon()
 
     async def in_thread(self, job: Job, scope: Scope) -> Any:
-        thread = Thread(target=copy_context().run, args=(job.run,), name="flowengine step", daemon=True)
-        thread.start()
-        try:
-            return await job.result(scope)
-        finally:
-            if job.done.is_set:
-                thread.join()
+        if self._threads is None:
+            self._threads = StepThreads()
+        self._threads.start(job)
+        return await job.result(scope)
 
     async def resolve(self, awaitable: Awaitable[T], scope: Scope) -> T:
         if in_running_loop():
             if isinstance(awaitable, Coroutine):
                 awaitable.close()
             raise inside_loop_error()
-        return await self._on_loop(scope, lambda inner: inner.runtime.resolve(awaitable, inner))
+        return await self.on_its_loop(scope, lambda inner: inner.runtime.resolve(awaitable, inner))
 
     async def within(self, scope: Scope, outer: Scope | None, work: Coroutine[Any, Any, T]) -> T:
         return await work
 
     async def branch(self, outer: Scope, start: Callable[[Scope, Spawn], None]) -> None:
         outer.run.refuses_async = in_running_loop()
-        await self._on_loop(outer, lambda inner: inner.runtime.branch(inner, start))
+        await self.on_its_loop(outer, lambda inner: inner.runtime.branch(inner, start))
 
     def warm_up(self) -> None:
         if self._loop is None:
@@ -185,7 +187,8 @@ class SyncRuntime(Runtime):
 
             self._loop = LoopThread()
 
-    async def _on_loop(self, scope: Scope, work: Callable[[Scope], Coroutine[Any, Any, T]]) -> T:
+    async def on_its_loop(self, scope: Scope, work: Callable[[Scope], Coroutine[Any, Any, T]]) -> T:
+        """Runs work on the run's event loop, in a scope nested in this one."""
         self.warm_up()
         assert self._loop is not None
         with scope.nested(self._loop.runtime) as inner:

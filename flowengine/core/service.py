@@ -22,6 +22,7 @@ from flowengine.core.run import Run
 from flowengine.core.runtime import Runtime, SyncRuntime
 from flowengine.core.scope import Parked
 from flowengine.core.spec import Spec
+from flowengine.core.stacks import taking_over
 from flowengine.core.state import CANCEL, IDLE, RUNNING, WAITING, ExecuteState
 from flowengine.core.step import FlowStepBase
 from flowengine.core.step_list import StepList, Walk, refuse_cycle
@@ -197,7 +198,7 @@ class FlowService(Composite, FlowEvents):
     ) -> FlowResult:
         """`execute` on asyncio or trio. Sync steps run on worker threads unless they are `inline`."""
         runtime = _current_runtime()
-        return await self._flow_begin(data, clock)._drive(runtime)
+        return await taking_over(self._flow_begin(data, clock)._drive(runtime))
 
     def start(self, data: Mapping[Any, Any] | None = None, *, clock: Clock | None = None) -> FlowRun:
         """`execute` on a background thread, which does not keep the process alive."""
@@ -238,6 +239,10 @@ class FlowService(Composite, FlowEvents):
     def starting_data(self, data: Mapping[Any, Any]) -> Mapping[Any, Any]:
         """What an `Engine` stores as a new run's context. A kind of flow that carries arguments adds them."""
         return data
+
+    def starting_options(self) -> Mapping[str, Any]:
+        """Step options that an `Engine` stores with a new run, and lays over the registered flow's."""
+        return {}
 
     async def drive(self, frame: Frame) -> Any:
         early = await Walk(self._flow_steps(), frame, apart=False).run()
@@ -336,6 +341,10 @@ class FlowService(Composite, FlowEvents):
         if steps.unchecked:
             refuse_cycle(self, steps.unchecked)
             steps.unchecked = []
+
+    def _flow_serving(self, source: object) -> "FlowService | None":
+        """If `source` is only a call of this registered flow, what to drive it with in this process."""
+        return None
 
     def _flow_replace(self, known: "FlowService") -> None:
         """Raises if this flow must not take over the stored runs of another with its name and shape."""

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from inspect import CO_COROUTINE
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ Mark = tuple[list[bool], ExecuteState, BaseException | None]
 """A step's state in some run. The list holds whether that run is still its flow's latest."""
 
 _UNVISITED: Mark = ([False], IDLE, None)
-_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 class Spec:
@@ -50,8 +51,10 @@ class Spec:
         self.call = call
         self.bind: Callable[[Any, Visit], Any] | None = None
         """Gives a subclass's view of a visit. Its `do_execute` is called in place of `call`, as tests patch it."""
-        self.is_async = is_async = flags & inspect.CO_COROUTINE != 0
-        self.style = NON_BLOCKING if is_async else BLOCKING
+        if flags & CO_COROUTINE:
+            self.is_async, self.style = True, NON_BLOCKING
+        else:
+            self.is_async, self.style = False, BLOCKING
         self.mark = _UNVISITED
         self.completed: Event[StepEvent] | None = None
         self.visit_type = Visit
@@ -84,7 +87,7 @@ def code_flags(fn: object) -> int:
         elif inspect.ismethod(fn):
             fn = fn.__func__
         elif inspect.iscoroutinefunction(fn):
-            return inspect.CO_COROUTINE
+            return CO_COROUTINE
         elif callable(fn) and type(type(fn).__call__) is FunctionType:
             fn = type(fn).__call__
         else:
@@ -94,13 +97,15 @@ def code_flags(fn: object) -> int:
 
 def body_flags(name: object, fn: object) -> int:
     """`code_flags` of a step's body, refusing one that would not run when called."""
-    flags = fn.__code__.co_flags if type(fn) is FunctionType else code_flags(fn)
-    if flags & _GENERATOR:
+    if type(fn) is FunctionType:
+        flags = fn.__code__.co_flags
+    else:
+        refuse_non_function(name, fn)
+        flags = code_flags(fn)
+    if flags & GENERATOR:
         raise DefinitionError(
             f"step {name!r} is a generator, so its body would never run. Remove the yield, or use @workflow."
         )
-    if type(fn) is not FunctionType:
-        refuse_non_function(name, fn)
     return flags
 
 
@@ -116,5 +121,5 @@ def refuse_non_function(name: object, fn: object) -> None:
 
 def refuse_async(fn: object, what: str) -> None:
     """For a function whose answer is needed at once. `what` starts the error message."""
-    if code_flags(fn) & inspect.CO_COROUTINE:
+    if code_flags(fn) & CO_COROUTINE:
         raise DefinitionError(f"{what} cannot be async; let an earlier step put what it needs in the context")

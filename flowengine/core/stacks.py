@@ -1,4 +1,4 @@
-"""Two ways to run a coroutine by hand: with its own context variables, and off Python's call stack."""
+"""Ways to run a coroutine by hand: with its own context variables, and off Python's call stack."""
 
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import copy_context
@@ -36,15 +36,33 @@ class _Handover(NamedTuple):
 
 async def flattened(work: Coroutine[Any, Any, T], owner: object) -> T:
     """Awaits the work. Calls nested within it, for the same owner, add nothing to the depth of the stack."""
-    result: T = await (
-        _hand_over(work) if getattr(_resuming, "owner", None) is owner else _carry(work, owner)
-    )
+    result: T = await (hand_over(work) if getattr(_resuming, "owner", None) is owner else _carry(work, owner))
     return result
 
 
 @coroutine
-def _hand_over(work: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    return (yield _Handover(work))
+def hand_over(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Has the work awaited by the `taking_over` or `_carry` that is below in this task. There must be one."""
+    result: T = yield _Handover(work)
+    return result
+
+
+@coroutine
+def taking_over(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Awaits the work, and what that hands over, which then suspends without passing through its callers."""
+    resume: Callable[[Any], Any] = work.send
+    value = None
+    while True:
+        try:
+            request = resume(value)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        try:
+            value = (yield from request.work) if type(request) is _Handover else (yield request)
+            resume = work.send
+        except BaseException as error:
+            resume, value = work.throw, error
 
 
 @coroutine

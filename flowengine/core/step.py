@@ -263,7 +263,7 @@ class FlowStepBase:
                 f"step {name!r} does nothing: give {type(self).__name__} a do_execute method"
             )
         spec = Spec(name, options, body, body_flags(name, body))
-        spec.bind = _bind_quickly if type(self).__setattr__ is object.__setattr__ else bind
+        spec.bind = bind_quickly if type(self).__setattr__ is object.__setattr__ else bind
         return spec
 
     def _flow_copied(self) -> None:
@@ -299,7 +299,7 @@ def bind(step: FlowStepBase, visit: Visit) -> FlowStepBase:
     return view
 
 
-def _bind_quickly(step: FlowStepBase, visit: Visit) -> FlowStepBase:
+def bind_quickly(step: FlowStepBase, visit: Visit) -> FlowStepBase:
     """`bind` for a class that leaves `__setattr__` alone."""
     view = _new(type(step))
     view.__dict__ = step.__dict__

@@ -1,6 +1,6 @@
 """Named steps in order: checking them, running them, and finding the place again after an edit."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,8 @@ from flowengine.core.errors import CannotResume, DefinitionError
 from flowengine.core.frame import Frame
 from flowengine.core.result import Key, Outcome
 from flowengine.core.runner import dash
+from flowengine.core.runtime import SyncRuntime, in_running_loop
+from flowengine.core.stacks import hand_over
 from flowengine.core.state import CANCEL, COMPLETE
 from flowengine.core.step import FlowStepBase, spec_of
 
@@ -164,6 +166,18 @@ class Walk:
             if child.key in current.index
         )
 
+    def _dash(self, steps: list[FlowStepBase], start: int, end: int) -> Awaitable[int]:
+        """Picks the cheapest place to dash from."""
+        frame, scope = self._frame, self._frame._scope
+        if steps[start]._flow_spec.is_async and not scope.careful and not frame._audience.present:
+            runtime = scope.runtime
+            if isinstance(runtime, SyncRuntime):
+                if not in_running_loop():  # one trip to the loop's thread, not one for each step
+                    return runtime.on_its_loop(scope, lambda inner: dash(frame, inner, steps, start, end))
+            elif frame._depth == 1:  # so `execute_async` is below, in this very task
+                return hand_over(dash(frame, scope, steps, start, end))
+        return dash(frame, scope, steps, start, end)
+
     async def run(self, keep_going: bool = False) -> Outcome | None:
         """Runs the steps. Gives the outcome that ended the list early, if any did."""
         frame, apart = self._frame, self._apart
@@ -183,8 +197,8 @@ class Walk:
             if step is None:
                 outcome = self._outcome(cursor) if at == reached else None
             elif not apart:
-                if in_memory and (cursor is None or at > reached):
-                    at = await dash(frame, steps, at, count)
+                if in_memory and step._flow_spec.bare and (cursor is None or at > reached):
+                    at = await self._dash(steps, at, count)
                     if at == count:
                         break
                 outcome = await frame.run(steps[at])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from flowengine.core.errors import DefinitionError, FlowError
 from flowengine.core.options import NO_OPTIONS, Options, StepOptions
 from flowengine.core.scope import NON_BLOCKING
-from flowengine.core.spec import Spec, body_flags, code_flags, refuse_non_function
+from flowengine.core.spec import GENERATOR, Spec, body_flags, code_flags, refuse_non_function
 from flowengine.core.step import FlowStepBase
 from flowengine.core.visit import Visit
 
@@ -27,8 +27,10 @@ class StaticFlowStep(FlowStepBase):
         if options or type(self) is not StaticFlowStep:
             self._flow_options = NO_OPTIONS.updated(name, options)
             self._flow_spec  # noqa: B018 - checks the step now
+        elif type(fn) is FunctionType and not (flags := fn.__code__.co_flags) & GENERATOR:
+            self._flow_spec = Spec(name, NO_OPTIONS, fn, flags)  # the usual step, with the fewest calls
         else:
-            self._flow_spec = Spec(name, NO_OPTIONS, fn, body_flags(name, fn))
+            self._flow_spec = self._flow_describe(name, NO_OPTIONS)
 
     def _flow_describe(self, name: str, options: Options) -> Spec:
         return Spec(name, options, self.fn, body_flags(name, self.fn))

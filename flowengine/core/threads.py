@@ -1,13 +1,15 @@
-"""Threads for the sync steps on a loop of our own."""
+"""Threads for the sync steps under a timeout, or on a loop of our own."""
 
 from collections.abc import Callable
 from contextvars import copy_context
 from queue import SimpleQueue
 from threading import Thread
+from typing import TYPE_CHECKING
 
-from flowengine.core.runtime import Job
+if TYPE_CHECKING:
+    from flowengine.core.runtime import Job
 
-_Inbox = SimpleQueue[tuple[Callable[..., object], Job] | None]
+_Inbox = SimpleQueue[tuple[Callable[..., object], "Job"] | None]
 
 
 class StepThreads:
@@ -21,8 +23,8 @@ class StepThreads:
         self._threads: dict[_Inbox, Thread] = {}
         self._idle: list[_Inbox] = []
 
-    def start(self, job: Job) -> None:
-        """Runs the job with the caller's context variables. Call it from the loop's thread only."""
+    def start(self, job: "Job") -> None:
+        """Runs the job with the caller's context variables. Call it from one thread only."""
         if self._idle:
             inbox = self._idle.pop()
         else:

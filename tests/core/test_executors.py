@@ -9,8 +9,8 @@ from contextvars import ContextVar
 import anyio
 import pytest
 
-from flowengine import ForEachStep, ParallelStep, Retry
-from tests.core.support import COMPLETE, PATIENCE, Step, failing, flow_of, mark, messages, trail
+from flowengine import ForEachStep, ParallelStep, Retry, current_visit
+from tests.core.support import COMPLETE, PATIENCE, Step, failing, flow_of, mark, messages, note, trail
 
 REQUEST = ContextVar("request", default=None)
 
@@ -159,3 +159,29 @@ def test_a_step_may_use_task_groups_and_timeouts_of_its_own(run):
     assert trail(run(Step("a", body), ParallelStep("p", Step("a", body), Step("b", body)), mark("c"))) == [
         "c"
     ]
+
+
+def test_steps_with_a_timeout_share_a_thread_until_one_is_abandoned(gate):
+    a, b, c = (Step(name, thread, timeout=PATIENCE, into=name) for name in "abc")
+    stuck = Step("stuck", lambda _: gate.wait(), timeout=0.01, optional=True)
+    context = flow_of(a, b, stuck, c).execute().context
+    assert context["a"] is context["b"] is not context["c"]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 30])
+def test_async_and_sync_steps_alternate_each_in_its_place(run, depth):
+    async def on_loop(visit):
+        await anyio.sleep(0)
+        note(visit, current_visit().step_name)
+
+    async def runs_a_flow(visit):
+        note(visit, (await flow_of(Step("inner", on_loop)).execute_async({})).context["trail"][0])
+
+    def off_loop(visit):
+        asyncio.run(asyncio.sleep(0))  # which a running loop would refuse
+        note(visit, visit.step_name)
+
+    flow = flow_of(Step("a", on_loop), Step("b", runs_a_flow), Step("c", off_loop), Step("d", on_loop))
+    for _ in range(depth):
+        flow = flow_of(flow)
+    assert trail(run(flow).raise_for_state()) == ["a", "inner", "c", "d"]
