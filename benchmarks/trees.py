@@ -79,7 +79,7 @@ def condition():
     for title, (*ours, theirs) in CONDITIONS.items():
         peer = Side(repeated(cel.compile(theirs).execute, context), "CEL", target=2)
         for text in ours:
-            side = Side(repeated(compile_expression(text, {}).evaluate, scope))
+            side = Side(repeated(compile_expression(text, {}).program.evaluate, scope))
             yield from compare(
                 f"{text[:2]} condition, {title}", side, peer, expect=True, per=CALLS, rounds=30
             )

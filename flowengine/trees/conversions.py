@@ -71,6 +71,8 @@ def condition(value: Any) -> bool:
 
 
 def to_str(value: Any) -> str:
+    if type(value) is str:
+        return value
     if not isinstance(value, str | int | float | Decimal | Enum):
         raise TypeError(f"expected a string, got {describe(value)}")
     return as_text(value.value if isinstance(value, Enum) and isinstance(value, str) else value)

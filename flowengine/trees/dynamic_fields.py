@@ -75,25 +75,25 @@ class DynamicFields:
 
     def dynamic(self, value: Any, keys: Keys, own_levels: int = 0) -> Dynamic:
         holes: list[Hole] = []
+        template = self._template(value, keys, len(keys) + own_levels, holes)
+        return Dynamic(keys, template, tuple(holes), is_untyped=own_levels > 0)
 
-        def template(item: Any, at: Keys) -> Any:
-            if isinstance(item, dict):
-                return {key: template(each, (*at, key)) for key, each in item.items()}
-            if isinstance(item, list):
-                return [template(each, (*at, index)) for index, each in enumerate(item)]
-            hole = self._hole(item, at, len(at) > len(keys) + own_levels) if isinstance(item, str) else None
-            if hole is not None:
-                holes.append(hole)
-            return hole or item
-
-        return Dynamic(keys, template(value, keys), tuple(holes), is_untyped=own_levels > 0)
+    def _template(self, item: Any, at: Keys, top: int, holes: list[Hole]) -> Any:
+        """The data with a `Hole` for each expression. Those below the level `top` are inside an object."""
+        if isinstance(item, dict):
+            return {key: self._template(each, (*at, key), top, holes) for key, each in item.items()}
+        if isinstance(item, list):
+            return [self._template(each, (*at, index), top, holes) for index, each in enumerate(item)]
+        hole = self._hole(item, at, len(at) > top) if isinstance(item, str) else None
+        if hole is not None:
+            holes.append(hole)
+        return hole or item
 
     def _hole(self, text: str, keys: Keys, in_object: bool) -> Hole | None:
         if not is_expression(text):
             if self._host.executors and (prefix := self._executor_prefix(text)) is not None:
-                return Hole(
-                    keys, text, with_optional_second(self._host.executors[prefix], text[len(prefix) :]), False
-                )
+                executor = with_optional_second(self._host.executors[prefix], text[len(prefix) :])
+                return Hole(keys, text, executor=executor)
             if _MISTYPED_PREFIX.match(text):
                 self._report.warn(keys, f"{describe(text)} is plain text", _PREFIX_ADVICE)
             return None
@@ -109,7 +109,7 @@ class DynamicFields:
         facts = expression.facts
         self.reads_input |= facts.reads_input
         return Hole(
-            keys, text, expression.evaluate, not (facts.awaits or facts.calls_host), expression, in_object
+            keys, text, expression, inline=not (facts.awaits or facts.calls_host), in_object=in_object
         )
 
 

@@ -1,5 +1,6 @@
 """The fields of one object of the format, read in any letter case."""
 
+import functools
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, TypeVar
@@ -52,19 +53,18 @@ class Fields:
             self._report.refuse(self.keys, f"the {self._what} has no {name}", suggestion)
 
     def members(self, name: str) -> dict[str, Any]:
-        return self.get(name, _object, None) or {}
+        return self.get(name, _object, {}) if name in self.values else {}
 
     def kind(self, kind: type[E]) -> E | None:
         """The required `Type`, given by name or number."""
-        names = [name for name in kind.__members__ if name != "Unknown"]
-        listing = f"Give Type as one of {', '.join(names)}."
+        spellings, names, listing = _members_of(kind)
 
         def member(value: Any) -> E:
             written = to_str(value).strip().lower()
-            for each in kind:
-                if written in (each.name.lower(), str(each.value)):
-                    self._data["Type"] = each.name  # as with field names
-                    return each
+            if written in spellings:
+                found: E = spellings[written]
+                self._data["Type"] = found.name  # as with field names
+                return found
             raise ValueError(
                 f"{describe(value)} is not a known Type", self._report.guess(written, names, listing)
             )
@@ -81,6 +81,13 @@ class Fields:
             reason, *advice = map(str, error.args)
             self._report.refuse(self.at(name), reason, advice[0] if advice else f"Correct {name}.")
             return default
+
+
+@functools.cache
+def _members_of(kind: type[Enum]) -> tuple[dict[str, Any], list[str], str]:
+    names = [name for name in kind.__members__ if name != "Unknown"]
+    spellings = {spelling: each for each in kind for spelling in (each.name.lower(), str(each.value))}
+    return spellings, names, f"Give Type as one of {', '.join(names)}."
 
 
 def _object(value: Any) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """What a walk keeps on its frame, and how it is read from outside.
 
-The position is `{"tree", "node", "turn", "status"}`: the node last entered, how many were entered before it,
-and the status. The key of the action that answered last is kept apart, and so is each response, as a plain
-tuple, so that an answer saves only itself and reading one needs none of our classes.
+The position is `(tree, node, turn, status)`: the node last entered, and how many were entered before it. The key
+of the action that answered last is kept apart, and so is each response, so that an answer saves only itself.
+These are plain tuples, which are the quickest to save and need none of our classes to read.
 """
 
 from collections.abc import Iterable, Mapping
@@ -18,6 +18,7 @@ from flowengine.trees import errors
 from flowengine.trees.responses import ActionResponse
 
 INPUT, LAST, RESPONSE, PREVIOUS = "input", "last", "response:", "previous:"
+TREE, NODE, TURN, STATUS = range(4)
 RUNNING, COMPLETED, NO_CHILD_MATCHED = "Running", "RanToCompletion", "RanToCompletion_NoChildMatched"
 
 _FAILURE_STATUSES: dict[type, str] = {
@@ -37,8 +38,14 @@ def failure_status(failures: Iterable[Failure]) -> str:
     )
 
 
-def has_failed(position: Mapping[str, Any]) -> bool:
-    return position["status"] not in (RUNNING, COMPLETED, NO_CHILD_MATCHED)
+def has_failed(status: str) -> bool:
+    return status == "Failed" or status in _FAILURE_STATUSES.values()
+
+
+def _is_walks(position: Any) -> bool:
+    if type(position) is not tuple or tuple(map(type, position)) != (str, str, int, str):
+        return False
+    return position[STATUS] in (RUNNING, COMPLETED, NO_CHILD_MATCHED) or has_failed(position[STATUS])
 
 
 def pack(response: ActionResponse) -> tuple[Any, ...]:
@@ -77,18 +84,16 @@ class TreeOutcome:
         position = result.position
         if position is None and not result.kept and result.state is not COMPLETE:
             return cls({CANCEL: "CancelledBeforeExecution", FAIL: "Failed"}.get(result.state, "Initialized"))
-        if not isinstance(position, dict) or not position.keys() >= {"tree", "node", "status"}:
+        if not _is_walks(position):
             raise FlowError(
                 f"run {result.id!r} of {result.flow!r} is not the run of a tree. A tree inside another flow "
                 "gives its last response as its result: keep that with `into=`."
             )
-        status = position["status"]
+        status = position[STATUS]
         if result.state is CANCEL:
             status = "Cancelled"
-        elif result.state is FAIL and not has_failed(position):
+        elif result.state is FAIL and not has_failed(status):
             status = "Failed"
         elif not result.state.is_final:
             status = RUNNING
-        return cls(
-            status, position["node"], result.kept.get(LAST), MappingProxyType(responses_in(result.kept))
-        )
+        return cls(status, position[NODE], result.kept.get(LAST), MappingProxyType(responses_in(result.kept)))

@@ -18,6 +18,8 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 # Only ever run on text that the parser accepted, which keeps neither positions nor repeated keys.
 _COMMENT_OR_STRING = r"""//[^\n\u2028\u2029]*|/\*.*?\*/|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _TOKEN = re.compile(_COMMENT_OR_STRING + r"""|[{}\[\],]|[^\s{}\[\],:/"']+""", re.DOTALL)
+_ARRAYS = (list, tuple)
+_CONTAINERS = (dict, *_ARRAYS, Mapping)
 _TOO_DEEP = f"values are nested more than {MAX_NESTING} deep", "Flatten the data."
 
 
@@ -75,14 +77,14 @@ class Document:
 
     def _copy(self, value: Any, keys: Keys) -> Any:
         """A private copy, so that the caller's later edits cannot change a loaded tree."""
-        if isinstance(value, str) or not isinstance(value, dict | list | tuple | Mapping):
+        if isinstance(value, str) or not isinstance(value, _CONTAINERS):
             return value
         self._values += len(value)
         if self._values > MAX_VALUES:
             raise _Unreadable(Problem((), f"the tree has more than {MAX_VALUES:,} values", "Split it up."))
         if len(keys) >= MAX_NESTING:
             raise _Unreadable(Problem(keys, *_TOO_DEEP))
-        if isinstance(value, list | tuple):
+        if isinstance(value, _ARRAYS):
             return [self._copy(item, (*keys, index)) for index, item in enumerate(value)]
         self._members += len(value)
         for key in value:

@@ -10,7 +10,7 @@ from flowengine.core.state import FAIL
 from flowengine.core.visit import Visit
 from flowengine.trees.expressions import Scope
 from flowengine.trees.model import Node
-from flowengine.trees.outcome import LAST, PREVIOUS, RESPONSE, pack, responses_in, unpack
+from flowengine.trees.outcome import LAST, PREVIOUS, RESPONSE, TREE, pack, responses_in, unpack
 from flowengine.trees.responses import ActionResponse
 
 
@@ -33,13 +33,13 @@ class Session:
         self.responses = responses_in(frame.kept)
         self.last_response = self.responses.get(frame.kept.get(LAST))  # type: ignore[arg-type]
         self.skip_reason: str | None = None
-        self.resuming = frame.last is not None
+        self.resuming = False
         self.later_failure: Outcome | None = None
         """Of a callback that ran after its node had already failed."""
 
     @property
     def tree_name(self) -> str:
-        name: str = self._frame.position["tree"]
+        name: str = self._frame.position[TREE]
         return name
 
     def scope(self, visit: Visit) -> Scope:
@@ -64,7 +64,8 @@ class Session:
 
 def enter(frame: Frame, node: Node) -> None:
     """Moves a walk on to a new visit of a node, whose responses become the previous ones."""
-    frame.position = frame.position | {"node": node.key, "turn": frame.position["turn"] + 1}
+    tree, _, turn, status = frame.position
+    frame.position = tree, node.key, turn + 1, status
     for action in node.actions:
         response = frame.kept.get(RESPONSE + action.key)
         if response is not None:

@@ -12,7 +12,7 @@ from typing import Any
 from flowengine.core.frame import Frame
 from flowengine.core.scope import Parked
 from flowengine.trees.copying import SCALARS, detach
-from flowengine.trees.outcome import INPUT, has_failed
+from flowengine.trees.outcome import INPUT, STATUS, has_failed
 
 _START = "start"
 _LONGEST_SMALL_TEXT = 256
@@ -47,7 +47,9 @@ def starting_data(frame: Frame, is_read: bool) -> Iterator[dict[Any, Any] | None
     except BaseException:
         keep_whole()
         raise
-    if frame.cancelled or has_failed(frame.position):  # an undo may change the context, and a retry follow
+    if frame.cancelled or has_failed(
+        frame.position[STATUS]
+    ):  # an undo may change the context, and a retry follow
         keep_whole()
 
 

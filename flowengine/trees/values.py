@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from flowengine.core.lazy import lazy
 from flowengine.trees.conversions import condition, to_bool
 from flowengine.trees.copying import detach
 from flowengine.trees.errors import EvaluationError
@@ -15,16 +16,21 @@ from flowengine.trees.problems import Keys, json_path, printable
 CallHost = Callable[..., Awaitable[Any]]
 
 
-@attrs.frozen
+@attrs.define(slots=False)
 class Hole:
     """One string whose value is worked out on each use: an expression, or a call to an external executor."""
 
     keys: Keys
     text: str
-    evaluate: Callable[[Any], Any]  # of the scope or, for an executor, of the visit
-    inline: bool  # runs no host code, so it can neither block nor await
     expression: Expression | None = None
+    executor: Callable[[Any], Any] | None = None
+    inline: bool = False  # runs no host code, so it can neither block nor await
     in_object: bool = False
+
+    @lazy
+    def evaluate(self) -> Any:
+        """A function of the scope or, for an executor, of the visit."""
+        return self.expression.program.evaluate if self.expression else self.executor
 
     def failure(self, error: Exception) -> EvaluationError:
         return failure(self.keys, f"{self.text[:200]!r} failed", error)

@@ -13,7 +13,16 @@ from flowengine.trees.errors import WalkLimitExceeded
 from flowengine.trees.limits import MAX_OPEN_SUBROUTINES, MAX_SUBROUTINE_DEPTH
 from flowengine.trees.model import Selector, Tree
 from flowengine.trees.node_step import NodeStep
-from flowengine.trees.outcome import COMPLETED, INPUT, NO_CHILD_MATCHED, RUNNING, failure_status
+from flowengine.trees.outcome import (
+    COMPLETED,
+    INPUT,
+    NO_CHILD_MATCHED,
+    NODE,
+    RUNNING,
+    STATUS,
+    TURN,
+    failure_status,
+)
 from flowengine.trees.responses import ActionResponse
 from flowengine.trees.session import Session, Tally, enter
 
@@ -47,7 +56,7 @@ class TreeWalk(Composite):
         tally.subroutines.add(id(frame))
         try:
             response = await self.walk(frame, frame.kept[INPUT], tally, depth, self.tree.root)
-            return response or ActionResponse(frame.position["status"])
+            return response or ActionResponse(frame.position[STATUS])
         finally:
             tally.subroutines.discard(id(frame))
 
@@ -55,13 +64,19 @@ class TreeWalk(Composite):
         self, frame: Frame, given: Any, tally: Tally, depth: int, start: str
     ) -> ActionResponse | None:
         """Gives the last response. `outcome` describes what it leaves on the frame."""
+        is_new, durable = frame.position is None, frame.durable
         session = self._open(frame, given, tally, depth, start)
         try:
-            key, last = frame.position["node"], frame.last
-            if last is not None and last.ended:
-                outcome: Outcome = last  # so the node itself may be gone
+            _, key, turn, _ = frame.position
+            last = frame.last
+            # `repair` begins a new visit, and leaves no last child.
+            session.resuming = not is_new and (last is not None or turn == 0)
+            if is_new and durable:
+                await frame.save()
+            if last is not None and last.ended and last.key == key and key not in self.tree.nodes:
+                outcome: Outcome = last
             else:
-                outcome = await frame.run(self.child(key, None), key, frame.position["turn"])
+                outcome = await frame.run(self.child(key, None), key, turn)
             session.resuming = False
             while not outcome.detours and outcome.result:
                 step = self.child(outcome.result, None)
@@ -73,7 +88,9 @@ class TreeWalk(Composite):
                         "raise `max_visits`."
                     )
                 session.enter(step.node)
-                outcome = await frame.run(step, outcome.result, frame.position["turn"])
+                if durable:  # so that those who read the run see the node that it is at
+                    await frame.save()
+                outcome = await frame.run(step, outcome.result, frame.position[TURN])
         finally:
             frame.local = None  # the session refers to the frame
         _close(frame, session, outcome)
@@ -87,12 +104,12 @@ class TreeWalk(Composite):
         return None if outcome.detours else outcome.result or None
 
     def _open(self, frame: Frame, given: Any, tally: Tally, depth: int, start: str) -> Session:
-        frame.position = (frame.position or self._first_position(start)) | {"status": RUNNING}
+        frame.position = (*(frame.position or self._first_position(start))[:STATUS], RUNNING)
         session = frame.local = Session(frame, given, self._library.user_context, tally, depth)
         return session
 
-    def _first_position(self, start: str) -> dict[str, Any]:
-        return {"tree": self.tree.name, "node": start, "turn": 0, "status": RUNNING}
+    def _first_position(self, start: str) -> tuple[str, str, int, str]:
+        return self.tree.name, start, 0, RUNNING
 
     def child(self, key: Key, memo: Any) -> NodeStep:
         step = self._steps.get(key)
@@ -109,10 +126,11 @@ class TreeWalk(Composite):
         last = frame.last
         if last is not None and not last.ended:
             frame.check_child(last.key, self.child(last.key, None))
-        elif last is not None and not last.detours and last.result:
-            self.child(last.result, None)
-        elif last is None and frame.position is not None:
-            self.child(frame.position["node"], None)
+        elif last is not None and last.key == frame.position[NODE]:
+            if not last.detours and last.result:
+                self.child(last.result, None)
+        elif frame.position is not None:
+            self.child(frame.position[NODE], None)
 
     def repair(self, frame: Frame, from_step: str | None, values: Mapping[str, Any]) -> bool:
         """`from_step` is a node's key; `Tree/key` picks a subroutine's node over its caller's."""
@@ -157,7 +175,7 @@ def _close(frame: Frame, session: Session, outcome: Outcome) -> None:
         status = failure_status(outcome.failures)
     else:
         status = NO_CHILD_MATCHED if outcome.result is None and not outcome.detours else COMPLETED
-    frame.position = frame.position | {"status": status}
+    frame.position = (*frame.position[:STATUS], status)
     if not outcome.finishes:
         frame.adopt(outcome, *filter(None, [session.later_failure]))
 

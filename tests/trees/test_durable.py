@@ -177,17 +177,42 @@ def test_a_long_loop_does_not_grow_what_is_saved(host):
 
 def test_the_stored_form_which_later_releases_must_read(host):
     result = host.start(tree(Root=act({"a": "Ask"}, goto("Root"))), {"n": 1}).result
-    assert result.position == {
-        "tree": "RootTree",
-        "node": "Root",
-        "turn": 0,
-        "status": "Running",
-    }
+    assert result.position == ("RootTree", "Root", 0, "Running")
     assert dict(host.signal("a", 5).result.kept) == {
         "input": {"n": 1},
         "last": "a",
         "previous:a": ("Success", 0, 5, None),
     }
+
+
+def test_a_reader_sees_the_node_whose_action_is_running(sqlite_url):
+    def look(action):
+        now = seen(engine.get(action.run_id))
+        return now.status, now.node
+
+    source = tree(Root=act({"a": "Look"}, goto("Pick")), Pick=select(goto("End")), End=act({"b": "Look"}))
+    with Engine(sqlite_url) as engine:
+        done = seen(engine.execute(load(source, actions={"Look": look})))
+    assert [done.responses[key].output for key in "ab"] == [("Running", "Root"), ("Running", "End")]
+
+
+@pytest.mark.parametrize("stops_at", [1, 2])
+def test_a_node_that_was_cut_off_resumes_as_the_same_visit(host, stops_at):
+    told, keys = [], []
+
+    def stop_once(action):
+        keys.append(action.idempotency_key)
+        if len(keys) == stops_at:
+            raise KeyboardInterrupt
+        return action.previous_response is None
+
+    source = tree(Root=act({"a": "Stop"}, goto("Root", "Py|Session.get_output('a').output")))
+    callbacks = SimpleNamespace(before_visit_node=lambda node: told.append(node.resumed))
+    host.source, host.options = source, {"actions": {"Stop": stop_once}, "callbacks": callbacks}
+    with host.engine() as engine, pytest.raises(KeyboardInterrupt):
+        engine.execute("tree", id="run")
+    assert host.work().last.output is False
+    assert (told, keys[stops_at]) == ([turn == stops_at for turn in range(3)], keys[stops_at - 1])
 
 
 class TestEdits:

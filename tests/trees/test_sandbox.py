@@ -6,7 +6,7 @@ from pathlib import Path
 import pydantic
 import pytest
 
-from flowengine.trees import EvaluationError, validate
+from flowengine.trees import EvaluationError, InvalidTree, validate
 from tests.trees.support import act, call, evaluate, goto, leaf, refusal, tree
 
 
@@ -213,3 +213,13 @@ def test_text_in_the_data_is_never_evaluated(walk):
 def test_validating_runs_nothing():
     ran = []
     assert validate(tree(Root=leaf("a", {"Output": "Ex|x"})), executors={"Ex|": ran.append}) == ran == []
+
+
+@pytest.mark.parametrize("depth", [15, 30, 62])
+def test_deeply_nested_calls_work_or_are_refused_when_loading(depth):
+    text = "Py|" + "UserContext.same(x=" * depth + "1" + ")" * depth
+    host = type("Host", (), {"same": lambda self, x: x})()
+    try:
+        assert evaluate(text, user_context=host) == 1
+    except InvalidTree as error:
+        assert depth > 30 and "nest" in str(error)

@@ -12,6 +12,7 @@ import attrs
 from flowengine.trees.expressions.compiler import compile_tree
 from flowengine.trees.expressions.csharp_meanings import INTEGER_TYPES
 from flowengine.trees.expressions.facts import Facts
+from flowengine.trees.expressions.source import Program
 from flowengine.trees.expressions.syntax import Refused
 from flowengine.trees.limits import MAX_EXPRESSION_LENGTH
 from flowengine.trees.problems import describe
@@ -47,9 +48,9 @@ class Scope:
 
 @attrs.frozen
 class Expression:
-    """`evaluate(scope)` gives the value, or a coroutine if `facts.awaits`."""
+    """`program.evaluate(scope)` gives the value, or a coroutine if `facts.awaits`."""
 
-    evaluate: Callable[[Scope], Any]
+    program: Program
     facts: Facts
     asserted_type: str | None
     _has_type: Callable[[Any], bool]
@@ -77,13 +78,13 @@ def compile_expression(text: str, types: Mapping[str, Any] | None) -> Expression
     if odd := re.search("[\0\ud800-\udfff]", body):
         raise Refused(f"the character {odd[0]!r} is not allowed", odd.start(), "Remove it.")
     if text.startswith("Py"):
-        function, facts = _compile_python(body, types)
+        program, facts = _compile_python(body, types)
     else:
-        function, facts = compile_tree(_parse_csharp(body), types)
-    return Expression(function, facts, prefix[1], _type_test(prefix[1], types))
+        program, facts = compile_tree(_parse_csharp(body), types)
+    return Expression(program, facts, prefix[1], _type_test(prefix[1], types))
 
 
-def _compile_python(body: str, types: Mapping[str, Any] | None) -> tuple[Callable[[Scope], Any], Facts]:
+def _compile_python(body: str, types: Mapping[str, Any] | None) -> tuple[Program, Facts]:
     indent = len(body) - len(body.lstrip())
     try:
         tree = _parse_python(body.strip())

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from flowengine.trees.conversions import snake_case
 from flowengine.trees.expressions import access, budget, library
 from flowengine.trees.expressions.facts import Facts
-from flowengine.trees.expressions.source import Source
+from flowengine.trees.expressions.source import Program, Source
 from flowengine.trees.expressions.syntax import USE_A_METHOD, IfPresent, Present, Refused, TheBudget, Trusted
 from flowengine.trees.limits import MAX_NESTING
 from flowengine.trees.problems import suggest
@@ -45,9 +45,7 @@ _JSON_WORDS = {"true": "True", "false": "False", "null": "None"}
 _FORMAT_SPEC = re.compile(r"(?!.*\d{4}).{0,30}", re.DOTALL)
 
 
-def compile_tree(
-    tree: ast.expr, types: Mapping[str, Any] | None, *, depth: int = 0
-) -> tuple[Callable[[Any], Any], Facts]:
+def compile_tree(tree: ast.expr, types: Mapping[str, Any] | None, *, depth: int = 0) -> tuple[Program, Facts]:
     """Give a function of the scope, async if it awaits. With `types` None, unknown names are only noted."""
     compiler = _Compiler(types, depth)
     body = compiler.may_be_pending(tree) if depth else compiler.emit(tree)
@@ -221,7 +219,8 @@ class _Compiler:
         spec = node.args
         if spec.args or spec.posonlyargs or spec.kwonlyargs or spec.vararg or spec.kwarg:
             self._refuse("a lambda with parameters")
-        function, facts = compile_tree(node.body, self._types, depth=self.source.depth)
+        program, facts = compile_tree(node.body, self._types, depth=self.source.depth)
+        function = program.evaluate
         self.facts.unknown_names += facts.unknown_names
         self.facts.reads_input |= facts.reads_input
         if getattr(node, "is_async", False) and not inspect.iscoroutinefunction(function):

@@ -13,8 +13,10 @@ from typing import Any
 
 import attrs
 
+from flowengine.core.lazy import lazy
 from flowengine.trees.conversions import condition, snake_case
 from flowengine.trees.expressions import access, budget, csharp_meanings, library
+from flowengine.trees.expressions.syntax import Refused
 from flowengine.trees.responses import ActionResponse
 
 BUDGET = "(budget or (budget := Budget()))"
@@ -38,7 +40,21 @@ _GIVEN_A_STRING: dict[object, tuple[type, str]] = {
     "Contains": (list, "{1} in {0}"),
     csharp_meanings.item: (dict, "{0}.get({1})"),
 }
+_MOST_BRACKETS = 60
 _DEEPEST_SHORTCUT = 16  # each adds brackets, and Python allows only 200 levels of them
+
+
+class Program:
+    """Checked source. Python compiles it on first use, since a walk meets few of a large tree's expressions."""
+
+    def __init__(self, text: str, bound: dict[str, Any]) -> None:
+        self._text, self._bound = text, bound
+
+    @lazy
+    def evaluate(self) -> Callable[[Any], Any]:
+        made: dict[str, Callable[[Any], Any]] = {}
+        exec(compile(self._text, "<tree expression>", "exec"), self._bound, made)
+        return made["evaluate"]
 
 
 class Source:
@@ -57,12 +73,16 @@ class Source:
         self._literals: dict[str, type] = {}
         self._serial = 0
 
-    def function(self, body: str, is_async: bool) -> Callable[[Any], Any]:
+    def function(self, body: str, is_async: bool) -> Program:
         """The function of `scope` that returns `body`."""
         text = f"{'async ' * is_async}def evaluate(scope): {self._prologue}return {body}"
-        exec(compile(text, "<tree expression>", "exec"), self.bound)
-        evaluate: Callable[[Any], Any] = self.bound.pop("evaluate")
-        return evaluate
+        program = Program(text, self.bound)
+        if sum(map(text.count, "([{")) >= _MOST_BRACKETS:  # only Python can say whether these nest too deep
+            try:
+                _ = program.evaluate
+            except (MemoryError, RecursionError, SyntaxError):
+                raise Refused("the expression is nested too deeply", 0) from None
+        return program
 
     def fresh(self) -> str:
         self._serial += 1
