@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from flowengine.core.errors import CannotResume
+from flowengine.core.errors import CannotResume, UnsavableValue
 from flowengine.core.logs import log_error
 from flowengine.core.result import FlowResult
 from flowengine.core.run import Run
@@ -13,7 +13,9 @@ from flowengine.core.state import CANCEL, COMPLETE, HELD, IDLE, WAITING
 from flowengine.core.waiting import Letter
 from flowengine.durable.backend import Backend
 from flowengine.durable.errand import Errand
+from flowengine.durable.heap import Plan
 from flowengine.durable.journal import RunJournal
+from flowengine.durable.layout import Draft
 from flowengine.durable.lease import Lease
 from flowengine.durable.loading import RETRY_ROW, Loaded, load, load_for_reading, prepare
 from flowengine.durable.outages import BRIEF
@@ -33,17 +35,26 @@ def resume(backend: Backend, flow: FlowService, stored: StoredRun, lease: Lease)
                 "retry(id)"
             )
         prepare(loaded, loaded.retry)
+        repair = None if loaded.retry is None else _plan_repair(loaded)
     except CannotResume as reason:
         return _stuck(backend, flow, stored, lease, str(reason))
     driver = Driver(backend, lease, loaded.run)
     journal = driver.save_to(loaded)
-    if loaded.retry is not None:
-        draft = loaded.layout.draft_repaired(loaded.heap.cells)
-        plan = loaded.heap.plan(draft.cells, draft.removed)
-        plan.rows[RETRY_ROW] = None
-        journal.recorder.accept(draft, plan, [])
+    if repair is not None:
+        journal.recorder.accept(*repair, [])
     driver.read(Mail(stored.mail, stored.cancel_requested, stored.letters, 0))
     return driver
+
+
+def _plan_repair(loaded: Loaded) -> tuple[Draft, Plan]:
+    """What an operator's retry changes."""
+    draft = loaded.layout.draft_repaired(loaded.heap.cells)
+    try:
+        plan = loaded.heap.plan(draft.cells, draft.removed, describe=lambda _: "what the retry changes")
+    except UnsavableValue as error:
+        raise CannotResume(str(error)) from error
+    plan.rows[RETRY_ROW] = None
+    return draft, plan
 
 
 def _stuck(backend: Backend, flow: FlowService, stored: StoredRun, lease: Lease, reason: str) -> "Driver":

@@ -18,6 +18,7 @@ from flowengine.durable.store import Store
 _LONGEST_ERROR = 2_000
 _LONGEST_TRACEBACK = 20_000
 _USUAL_PAGE = 16
+_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1, 9999))
 
 
 @attrs.frozen
@@ -93,4 +94,5 @@ def _attempts(pages: Iterable[bytes], head: bytes) -> list[Attempt]:
 
 
 def moment(timestamp: float) -> datetime:
-    return datetime.fromtimestamp(timestamp, UTC)
+    """A damaged time is brought into range, so that it cannot stop other runs from being listed."""
+    return datetime.fromtimestamp(min(max(timestamp, _EARLIEST), _LATEST), UTC)

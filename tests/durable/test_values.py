@@ -20,6 +20,7 @@ from flowengine import (
     Retry,
     Signal,
     UnsavableValue,
+    workflow,
 )
 from flowengine.durable import Limits, traceback_text
 from tests.durable.support import flow_of, intercepted, raising, settled, step
@@ -133,6 +134,22 @@ def test_the_size_limit_is_for_the_whole_run(reopen):
     assert (set(run.context), "key 'c'" in str(run.exceptions[0])) == ({"a", "b"}, True)
 
 
+@workflow
+def measure(text):
+    yield Signal("go")
+    return len(text)
+
+
+def test_a_retry_that_is_past_the_workers_limit_holds_the_run_and_not_the_worker(reopen):
+    worker = reopen(measure, value_limits=Limits(max_bytes=100_000))
+    worker.execute(measure("short"), id="run")
+    reopen().retry("run", "go", values={"text": "x" * 200_000})
+    assert "past its limit" in settled(worker).reason
+    worker.retry("run")
+    worker.signal("run", "go")
+    assert settled(worker).result == 5
+
+
 def test_unsavable_data_and_payloads_are_refused_and_store_nothing(engine):
     flow = flow_of(Signal("go"))
     with pytest.raises(UnsavableValue, match="key 'lock'"):
@@ -203,6 +220,12 @@ def test_a_corrupt_row_holds_that_run_alone(engine, store_url, part):
     assert engine.inspect("run").info.state is HELD
     engine.cancel("run")
     assert settled(engine).state is ExecuteState.CANCEL
+
+
+def test_a_corrupt_time_does_not_stop_the_listing(engine, store_url):
+    engine.execute(flow_of(Signal("go")), id="run")
+    sql(store_url, "UPDATE flowengine.runs SET due_at = -1e300, created_at = 1e300")
+    assert [(run.due_at.year, run.created_at.year) for run in engine.list()] == [(1, 9999)]
 
 
 def test_corrupt_history_does_not_stop_a_run(engine, store_url):
