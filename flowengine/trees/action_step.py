@@ -100,7 +100,7 @@ class ActionStep(Composite):
 
     async def _respond(self, frame: Frame, session: Session) -> ActionResponse | None:
         """None if the frame has reported instead."""
-        action, scope = self._action, session.scope(frame)
+        action, scope = self._action, session.scope_of_action(frame)
         if action.retry.attempts == 0:
             raise ActionFailed(f"action {action.key!r} has no attempts; set MaxRetryCount to 1 or more")
         if action.timeout is not None and "deadline" not in _place(frame):

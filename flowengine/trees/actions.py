@@ -130,7 +130,8 @@ class HostAction:
     """A registered function. `convert` builds its typed input, if it declares one."""
 
     def __init__(self, name: str, function: ActionFunction, user_context: Any) -> None:
-        if isinstance(function, FlowStepBase | type) or not callable(function):
+        is_flow = hasattr(type(function), "as_flow")  # a workflow, which trees cannot import
+        if is_flow or isinstance(function, FlowStepBase | type) or not callable(function):
             raise DefinitionError(
                 f"action {name!r} must be a function of one ActionContext, not {function!r}. To run a step, "
                 "return it from one."

@@ -16,7 +16,8 @@ from flowengine.trees.action_step import ActionStep, deadline_after
 from flowengine.trees.callbacks import Callback, NodeVisit
 from flowengine.trees.errors import ActionNotFound, NodeTimeout, TreeError
 from flowengine.trees.expressions import Scope
-from flowengine.trees.model import SUBROUTINE, Node
+from flowengine.trees.model import SUBROUTINE, SUMMARY, Node
+from flowengine.trees.outcome import LAST
 from flowengine.trees.problems import suggest
 from flowengine.trees.responses import as_response
 from flowengine.trees.session import Session, failed_outcome
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class NodeStep(Composite):
-    """Its position is `{"deadline"}`, while actions run under the node's `Timeout`."""
+    """Its position is `{"deadline"}`, while actions run under the node's `Timeout`.
+
+    With several actions, it keeps as `last` the key of the one that had answered last when they began.
+    """
 
     step_kind = "node"
 
@@ -88,11 +92,14 @@ class NodeStep(Composite):
         known = self._library.actions
         for action in self.node.actions:
             if action.name not in known and action.name != SUBROUTINE and action.key not in frame.outcomes:
-                advice = suggest(action.name, known, "Add it to `actions=`.")
+                remedy = "It works only on a Leaf." if action.name == SUMMARY else "Add it to `actions=`."
+                advice = suggest(action.name, known, remedy)
                 raise ActionNotFound(f"node {self.node.key!r} needs the action {action.name!r}. {advice}")
 
     def _start_actions(self, frame: Frame) -> Coroutine[Any, Any, object]:
         if len(self._actions) > 1:
+            if not frame.outcomes:
+                frame.keep(LAST, frame.local.last_action)
             return frame.run_all(self._actions, self._actions.__getitem__, fail_fast=True)
         [(key, step)] = self._actions.items()
         return frame.run_apart(step, key)

@@ -123,7 +123,7 @@ class TreeParser:
             )
         for action in actions:
             if action.name == SUMMARY:
-                report.refuse(action.keys, f"{SUMMARY} works only on a Leaf", "Move it to a Leaf node.")
+                report.invalid(action.keys, f"{SUMMARY} works only on a Leaf", "Move it to a Leaf node.")
             if action.name == SUBROUTINE and kind is NodeType.Action:
                 report.refuse(
                     action.keys, f"an Action node cannot have a {SUBROUTINE}", "Make it a Subroutine."

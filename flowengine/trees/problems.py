@@ -4,6 +4,7 @@ import difflib
 import json
 from collections.abc import Collection, Iterable
 from typing import Literal
+from unicodedata import normalize
 
 import attrs
 
@@ -66,9 +67,13 @@ class Report:
 
 def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
     """Offer the known name that `name` most resembles."""
-    by_lower = {each.lower()[:100]: each for each in known}
-    close = difflib.get_close_matches(name.lower()[:100], by_lower, n=1, cutoff=0.7)
-    return f"Did you mean {by_lower[close[0]]!r}?" if close else otherwise
+    by_lower = {normalize("NFC", each.lower()[:100]): each for each in known}
+    close = difflib.get_close_matches(normalize("NFC", name.lower()[:100]), by_lower, n=1, cutoff=0.7)
+    if not close:
+        return otherwise
+    best = by_lower[close[0]]
+    looks_the_same = best != name and normalize("NFC", best) == normalize("NFC", name)
+    return f"Did you mean {best!r}?" + " Its accents are encoded another way, so copy it." * looks_the_same
 
 
 def json_path(keys: Keys) -> str:

@@ -1,5 +1,6 @@
 """One walk of one tree, as its nodes, actions and expressions see it."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import attrs
@@ -41,6 +42,18 @@ class Session:
     def tree_name(self) -> str:
         name: str = self._frame.position[TREE]
         return name
+
+    @property
+    def last_action(self) -> str | None:
+        return None if self.last_response is None else self._frame.kept[LAST]
+
+    def scope_of_action(self, frame: Frame) -> Scope:
+        """Beside siblings, the last response stays the one from before them, whichever of them is quick."""
+        scope, kept = self.scope(frame), frame.parent.kept
+        if LAST in kept:
+            last = self.responses.get(kept[LAST])
+            scope.Session = SimpleNamespace(responses=self.responses, last_response=last, skip_reason=None)
+        return scope
 
     def scope(self, visit: Visit) -> Scope:
         return Scope(self.user_context, self._tree_input, self, visit)

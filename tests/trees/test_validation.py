@@ -3,8 +3,10 @@
 import jsonschema
 import pytest
 
+from flowengine import DefinitionError
 from flowengine.trees import InvalidTree, schema, validate
 from flowengine.trees.fields import FIELDS
+from tests.trees.hosting import haggle
 from tests.trees.support import act, call, count, goto, leaf, load, refusal, select, tree
 
 SUMMARY = {"Action": "LeafNodeSummaryAction", "Input": {}}
@@ -35,7 +37,6 @@ def meets_schema(source):
         ({"Type": "Action", "Actions": {"a": {}}}, ".Actions.a", "has no Action"),
         (act({"a": call("RootTree")}, Type="Action"), ".Actions.a", "cannot have a SubroutineAction"),
         (act({"a": "Ok"}, Type="Subroutine"), ".Actions", "needs a SubroutineAction"),
-        (act({"a": SUMMARY}), ".Actions.a", "only on a Leaf"),
         (act({"a": "SubroutineAction"}), ".Actions.a", "has no Input"),
         (act({"a": call(None)}), ".Actions.a.Input", "no TreeName"),
         (leaf("a", {"status": "x"}), ".Actions.a.Input.status", "Did you mean 'Status'?"),
@@ -69,6 +70,7 @@ def test_errors_of_shape_stop_loading_and_fail_the_schema(root, path, text):
         (leaf(CacheVars={}), ".CacheVars"),
         (leaf(Actions={"a": SUMMARY, "b": SUMMARY}), ".Actions"),
         (one(Input=5), ".Actions.a.Input"),
+        (act({"a": SUMMARY}), ".Actions.a"),
     ],
 )
 def test_what_the_format_forbids_but_can_walk_fails_validation_and_loads(root, path):
@@ -200,3 +202,13 @@ class TestHostRules:
     )
     def test_bad_rules_are_refused(self, rules, message):
         assert message in str(refusal(tree(Root=leaf()), rules=rules))
+
+
+def test_a_key_that_only_looks_the_same_is_explained():
+    [problem] = validate(tree(Root=select(goto("Cafe\u0301")), Café=leaf()))
+    assert "accents are encoded another way" in problem.suggestion
+
+
+def test_a_workflow_given_as_an_action_is_told_how_to_run():
+    with pytest.raises(DefinitionError, match="return it from one"):
+        load(tree(Root=leaf()), actions={"Haggle": haggle})

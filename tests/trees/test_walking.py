@@ -13,8 +13,22 @@ from flowengine import (
     StaticFlowService,
     StaticFlowStep,
 )
+from flowengine.testing import execute_with_crashes
 from flowengine.trees import ActionResponse, EvaluationError, TreeOutcome, WalkLimitExceeded
-from tests.trees.support import Recorder, act, call, evaluate, goto, leaf, load, refusal, select, tree
+from tests.trees.support import (
+    Recorder,
+    act,
+    call,
+    count,
+    evaluate,
+    goto,
+    leaf,
+    load,
+    refusal,
+    seen,
+    select,
+    tree,
+)
 
 
 def test_the_first_true_selector_wins_and_later_ones_are_not_evaluated(walk):
@@ -324,3 +338,29 @@ def test_an_action_can_answer_later_from_another_thread(walk):
         threading.Thread(target=action.defer().complete, args=[ActionResponse("Late")]).start()
 
     assert walk(tree(Root=act({"a": "Later"})), actions={"Later": later}).last.status == "Late"
+
+
+def test_a_quick_sibling_does_not_become_the_last_response_of_an_input(walk):
+    async def quick(action):
+        return "sibling"
+
+    def second_try(action):
+        return action.input if action.attempt == 2 else 1 / 0
+
+    reading = {
+        "Action": "Read",
+        "Input": "Py|Session.get_last_action_response().output",
+        "RetryPolicy": count(2),
+    }
+    source = tree(
+        Root=act({"a": {"Action": "Ok", "Input": "Py|'before'"}}, goto("Both")),
+        Both=act({"b": "Quick", "c": reading}),
+    )
+    flow = load(source, actions={"Quick": quick, "Read": second_try})
+    assert walk(flow).responses["c"].output == "before"
+    assert seen(execute_with_crashes(flow, {})).responses["c"].output == "before"
+
+
+def test_a_summary_on_an_action_node_is_not_found(walk):
+    done = walk(tree(Root=act({"a": {"Action": "LeafNodeSummaryAction", "Input": {}}})))
+    assert (done.status, "only on a Leaf" in str(done.error)) == ("Failed_ActionNotFound", True)
