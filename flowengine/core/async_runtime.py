@@ -98,7 +98,10 @@ class AsyncRuntime(Runtime):
         """Calls `fn` on the loop, from any thread. A burst of calls wakes the loop once."""
         if get_ident() == self._thread:
             fn()
-            return
+        else:
+            self.call_next_turn(fn)
+
+    def call_next_turn(self, fn: Callable[[], object]) -> None:
         self._inbox.append(fn)
         if not self._inbox_due:
             self._inbox_due = True

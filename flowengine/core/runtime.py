@@ -101,6 +101,10 @@ class Runtime(ABC):
     async def breathe(self, scope: Scope) -> None:  # noqa: B027
         """Lets the other tasks of the event loop run."""
 
+    def call_next_turn(self, fn: Callable[[], object]) -> None:
+        """Calls `fn` once the tasks that are ready to run have run."""
+        fn()
+
     def breathed(self) -> None:  # noqa: B027
         """Notes that the other tasks of the event loop have just had their turn."""
 

@@ -6,9 +6,13 @@ from threading import Lock
 from time import monotonic
 
 from flowengine.core.errors import StoreError, StoreUnavailable
+from flowengine.core.runtime import Runtime
 from flowengine.durable.outages import Outage
 from flowengine.durable.store import Create, Receipt, Store, Write
 from flowengine.durable.threads import OnDemand
+
+_EARLY_START = 128
+"""With this many requests waiting, a database server may as well work while the loop does."""
 
 
 class Request(ABC):
@@ -38,13 +42,23 @@ class Committer:
         self._store, self._given_time = store, given_time
         self._queue: dict[Request, None] = {}
         self._turn = Lock()
+        self._is_busy = False
+        """Whether the last commit was shared."""
         self._outage = Outage()
         self._thread = OnDemand("flowengine committer", self._serve, self._queue)
 
-    def submit(self, request: Request) -> None:
-        """Commits on another thread."""
+    def submit(self, request: Request, runtime: Runtime | None = None) -> None:
+        """Commits on another thread. Give the runtime of a caller that is about to wait on it."""
         self._queue[request] = None
-        self._thread.wake()
+        # Tasks that woke together come back together, and one thread at a time is the quicker for both.
+        if runtime is None or not self._is_busy or len(self._queue) % _EARLY_START == 0:
+            self._thread.wake()
+        else:
+            runtime.call_next_turn(self._wake_if_needed)
+
+    def _wake_if_needed(self) -> None:
+        if self._queue:
+            self._thread.wake()
 
     def commit_here(self, request: Request) -> bool:
         """Saves a lone caller the trip to another thread. False if it must `submit` after all."""
@@ -72,7 +86,9 @@ class Committer:
 
     def _serve(self) -> None:
         with self._turn:
-            stalled = self._commit(self._drain())
+            requests = self._drain()
+            self._is_busy = len(requests) > 1
+            stalled = self._commit(requests)
         if not stalled:
             self._outage.end()
             return

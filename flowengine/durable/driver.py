@@ -142,7 +142,7 @@ class Driver:
         while not lease.is_over:
             lease.ask_to_release(release, progress=release.state is WAITING or release.state.is_final)
             if errand.runtime.on_loop or not lease.write_here():
-                await errand.wait(lease.write())
+                await errand.wait(lease.write(errand.runtime))
             if not lease.is_over:
                 release = self._in_light_of_mail(release)
         if lease.error is not None:

@@ -141,7 +141,7 @@ class RunJournal(Journal):
     async def flush(self, visit: Visit) -> None:
         scope = visit._scope
         if self.staged and (scope.on_loop or not self._lease.write_here()):
-            await scope.wait(self._lease.write(), patient=True)
+            await scope.wait(self._lease.write(scope.runtime), patient=True)
         if self._run.abandoned:
             raise Parked
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import count
 
 from flowengine.core.errors import StoreError
+from flowengine.core.runtime import Runtime
 from flowengine.core.scope import Latch
 from flowengine.core.state import WAITING
 from flowengine.durable import head as heads
@@ -60,11 +61,11 @@ class Lease(Request):
     def stage(self, change: heads.Change, mail_changes: list[MailChange] | None = None) -> None:
         self.staged[next(self._serial)] = change, mail_changes
 
-    def write(self) -> Latch:
+    def write(self, runtime: Runtime | None = None) -> Latch:
         """Gives a latch that is set when all that is staged is on disk, or the lease is over."""
         latch = Latch()
         self._waiting.append(latch)
-        self._committer.submit(self)
+        self._committer.submit(self, runtime)
         if self.is_over:
             latch.set()
         return latch

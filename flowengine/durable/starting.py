@@ -90,7 +90,7 @@ class NewRun(Request):
         committer = self._backend.committer
         try:
             if errand.runtime.on_loop or not committer.commit_here(self):
-                committer.submit(self)
+                committer.submit(self, errand.runtime)
                 await errand.wait(self.done)
         except BaseException:
             if self.create.token is not None:  # nobody will drive it, and nobody need wait out its lease
