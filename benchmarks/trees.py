@@ -8,8 +8,10 @@ from itertools import count, pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
+from benchmarks.durable import fresh_burr
 from benchmarks.flows import burr_app
 from benchmarks.harness import Side, case, compare, fsync_note
+from benchmarks.workflows import fresh_engine
 from flowengine.trees import TreeFlow, TreeOutcome
 from flowengine.trees.expressions import compile_expression
 from flowengine.trees.session import Session, Tally
@@ -167,6 +169,30 @@ def large_tree():
         small = side(1000, name="1,000 nodes", within=1.5)
         title = "load a file of 10,000 action nodes, and walk it"
         yield from compare(title, side(10_000), small, expect=None, unit="node", rounds=3)
+
+
+@case
+def durable_nodes():
+    """Each side commits once a node."""
+    from burr.core import ApplicationBuilder
+
+    flow, graph = load(chain(NODES, acting=True)), burr_graph(acting=True)
+
+    def theirs(persister):
+        builder = ApplicationBuilder().with_graph(graph).with_state(n=0).with_entrypoint("n0")
+        return burr_last_node(builder.with_state_persister(persister).build())
+
+    yield from compare(
+        "100 durable action nodes with a condition, SQLite",
+        Side(
+            lambda engine: TreeOutcome.of(engine.execute(flow, {"n": 0})).node, setup=fresh_engine, repeat=5
+        ),
+        Side(theirs, "Burr", setup=fresh_burr, repeat=5),
+        expect=f"n{NODES}",
+        per=NODES,
+        unit="node",
+        note=fsync_note(),
+    )
 
 
 @case

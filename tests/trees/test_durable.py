@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from flowengine import Engine, ExecuteState, Signal, Sleep, StaticFlowService, UnsavableValue
+from flowengine.durable.stores.sqlite import SqliteStore
 from flowengine.trees import ActionResponse, NodeTimeout
 from tests.trees.hosting import ACTIONS, BROKEN, LOG
 from tests.trees.support import act, call, count, goto, leaf, load, seen, select, tree
@@ -213,6 +214,23 @@ def test_a_node_that_was_cut_off_resumes_as_the_same_visit(host, stops_at):
         engine.execute("tree", id="run")
     assert host.work().last.output is False
     assert (told, keys[stops_at]) == ([turn == stops_at for turn in range(3)], keys[stops_at - 1])
+
+
+def test_an_action_node_costs_one_commit(sqlite_url, monkeypatch):
+    def commits(length):
+        nodes = {
+            f"n{at}": act({f"a{at}": "Ok"}, goto(f"n{at + 1}", "Py|TreeInput.go")) for at in range(length)
+        }
+        made.clear()
+        engine.execute(
+            load(tree(**nodes, **{f"n{length}": leaf()}), start="n0", name=f"of {length}"), {"go": True}
+        )
+        return len(made)
+
+    made, commit = [], SqliteStore.commit
+    monkeypatch.setattr(SqliteStore, "commit", lambda *args: made.append(1) or commit(*args))
+    with Engine(sqlite_url) as engine:
+        assert commits(20) - commits(10) == 10
 
 
 class TestEdits:
