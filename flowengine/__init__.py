@@ -20,13 +20,14 @@ from flowengine.core.errors import (
     UnsavableValue,
 )
 from flowengine.core.events import StepEvent
+from flowengine.core.flow_run import FlowRun
 from flowengine.core.frame import Frame
 from flowengine.core.options import StepOptions
 from flowengine.core.outline import Edge, Outline
 from flowengine.core.registry import register_type
 from flowengine.core.result import Failure, FlowResult, Outcome
 from flowengine.core.retry import Retry
-from flowengine.core.service import FlowRun, FlowService, StaticFlowService
+from flowengine.core.service import FlowService, StaticFlowService
 from flowengine.core.state import ExecuteState
 from flowengine.core.step import FlowStepBase
 from flowengine.core.steps import Call, Commit, StaticFlowStep
