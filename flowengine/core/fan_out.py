@@ -1,6 +1,8 @@
 """Runs many children of one frame side by side."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core import runner
@@ -15,6 +17,30 @@ from flowengine.core.visit import CURRENT, Report, Visit
 
 if TYPE_CHECKING:
     from flowengine.core.frame import Frame
+
+MAX_INNER_BLOCKS = 10_000
+"""How many parallel blocks may be open inside three others. One that makes itself doubles at each level, so
+would fill the memory long before it met the limit on depth."""
+
+
+@contextmanager
+def _counted(frame: "Frame") -> Iterator[None]:
+    run, above = frame._scope.run, frame._parent
+    while above._child_path is not None and not above._fans:
+        above = above._parent
+    frame._fans = above._fans + 1
+    inner = frame._fans > 3
+    if inner and run.inner_blocks >= MAX_INNER_BLOCKS:
+        run.inner_blocks = math.inf  # or other branches would take the room that this one leaves
+        raise NestedTooDeep(
+            f"step {frame.step_name!r} contains itself, or is one of over {MAX_INNER_BLOCKS:,} deeply nested "
+            "parallel blocks that are open at once; lower their limit"
+        )
+    run.inner_blocks += inner
+    try:
+        yield
+    finally:
+        run.inner_blocks -= inner
 
 
 class FanOut:
@@ -46,7 +72,8 @@ class FanOut:
     async def run(self) -> None:
         frame, scope = self._frame, self._frame._scope
         if self._limit > 1:
-            await scope.runtime.branch(scope, self._start)
+            with _counted(frame):
+                await scope.runtime.branch(scope, self._start)
             if self._escaped is not None:
                 raise self._escaped
         else:

@@ -41,6 +41,8 @@ class Frame(Visit):
 
     _kind = ""
     _depth = 0
+    _fans = 0
+    """On a frame that runs children side by side, how many such frames it is in, itself included."""
     _child_path: tuple[str, ...] | None = None
     """None on the frame that merely holds a run's flow."""
     _audience: Audience

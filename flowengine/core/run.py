@@ -48,6 +48,7 @@ class Run:
     failures: tuple[Failure, ...] = ()
     only_checking = False
     """Loaded by `Engine.check`, so it will not be driven."""
+    inner_blocks: float = 0
     halting = False
     abandoned = False
     held_reason: str | None = None

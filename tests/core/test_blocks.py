@@ -210,6 +210,18 @@ def test_a_flow_that_makes_itself_fails_at_once_whatever_its_options(run):
     assert "contains itself" in messages(run(flow))[0]
 
 
+def test_a_parallel_block_that_makes_itself_fails_before_it_fills_the_memory(run, monkeypatch):
+    monkeypatch.setattr("flowengine.core.fan_out.MAX_INNER_BLOCKS", 100)  # the real limit takes seconds
+
+    async def two(_):
+        return "a", "b"
+
+    def again(_):
+        return ForEachStep("again", two, again, limit=2, optional=True)
+
+    assert "contains itself" in messages(run(again(None)))[0]
+
+
 def test_items_may_come_from_an_async_generator(run):
     async def pages(_):
         for name in "ab":
