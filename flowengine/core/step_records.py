@@ -104,6 +104,15 @@ def record_step(step: FlowStepBase, mentions: Mentions) -> Any:
     return Packer(mentions).pack(step)
 
 
+def flat_call(step: FlowStepBase, mentions: Mentions) -> tuple[Any, ...] | None:
+    """The commonest step, a plain `Call` on atoms, as `(name, function's name, *args)`: far quicker to save."""
+    if type(step) is steps.Call and step._flow_options is NO_OPTIONS and not step.kwargs:
+        name = mentions.global_name(step.fn)
+        if name is not None and all_atoms(map(type, step.args)):
+            return (step.step_name, name, *step.args)
+    return None
+
+
 def restore_step(record: Any, mentions: Mentions) -> FlowStepBase:
     """The step of a record, loaded or not. Raises `CannotResume`."""
     return Unpacker(mentions).unpack_step(record)
@@ -142,15 +151,7 @@ class Packer(Rewriter):
         return dict(zip(map(id, reversed(self._values.values())), reversed(self._values), strict=True))
 
     def pack_step(self, step: FlowStepBase) -> Any:
-        """`pack` for the step that is about to run. Call it first: later values are checked against it.
-
-        The commonest step, a plain `Call` on atoms, becomes `(name, function's name, *args)`, which is far
-        quicker to save.
-        """
-        if type(step) is steps.Call and step._flow_options is NO_OPTIONS and not step.kwargs:
-            name = self._mentions.global_name(step.fn)
-            if name is not None and all_atoms(map(type, step.args)):
-                return (step.step_name, name, *step.args)
+        """`pack` for the step that is about to run. Call it first: later values are checked against it."""
         record = self.pack(step)
         for original in self._copies:
             del self.seen[id(original)]
@@ -305,7 +306,7 @@ class Unpacker(Rewriter):
             return value
 
     def unpack_step(self, record: Any) -> FlowStepBase:
-        """What `Packer.pack_step` was given. Raises `CannotResume`."""
+        """What `Packer.pack_step` or `flat_call` was given. Raises `CannotResume`."""
         if type(record) is tuple:
             state = {"step_name": record[0], "fn": Named(record[1]), "args": record[2:], "kwargs": {}}
             record = StepRecord(_KIND_NAMES[steps.Call], state)

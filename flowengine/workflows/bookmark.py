@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.frame import Frame
-from flowengine.workflows.place import PLACE, Place
+from flowengine.workflows.place import PLACE, Place, put_place
 from flowengine.workflows.program import Activation, Site
 from flowengine.workflows.support import AFRESH
 
@@ -67,7 +67,7 @@ class Bookmark:
         if self.leaving is not None:
             frame.keep(LEAVING, self.leaving)
         turn = kept[PLACE][1] + 1 if PLACE in kept else 0
-        Place(site.name, turn, turn, site.line, site.within).put_on(frame)
+        put_place(frame, site.name, turn, turn, site.line, site.within)
         frame.last = None
 
     def _note_setback(self, sent: Any, thrown: BaseException | None) -> None:
@@ -94,7 +94,7 @@ class Bookmark:
         if thrown is not None and error is not None and _stems_from(error, thrown):
             now = Place.of(frame)
             self._put_back(position, {PLACE: frame.kept[PLACE]} | kept)
-            Place.of(frame)._replace(last_turn=now.last_turn).put_on(frame)
+            put_place(frame, *Place.of(frame)._replace(last_turn=now.last_turn))
             frame.last = None
         elif LEAVING in frame.kept:
             frame.discard(LEAVING)

@@ -9,7 +9,7 @@ from flowengine.core.errors import DefinitionError, JumpError, UnsavableValue
 from flowengine.core.frame import Frame
 from flowengine.core.result import Outcome
 from flowengine.core.state import CANCEL
-from flowengine.core.step import spec_of
+from flowengine.core.step import FlowStepBase, spec_of
 from flowengine.workflows.bookmark import RESULT, Bookmark
 from flowengine.workflows.errors import NotAStep, WorkflowStopped, without_our_frames
 from flowengine.workflows.program import Activation
@@ -119,6 +119,8 @@ class Driver:
         assert call.site is not None
         if leaving is not None and not call.site.handling:
             return WorkflowStopped(leaving[0])
+        if isinstance(call.step, FlowStepBase) and "_flow_spec" in call.step.__dict__:
+            return None  # It was checked as it was made.
         try:
             spec_of(call.step, f"pause {call.site.name!r} of workflow {self._bookmark.definition.name!r}")
         except DefinitionError as error:

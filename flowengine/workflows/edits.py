@@ -8,7 +8,7 @@ from flowengine.core.errors import CannotResume
 from flowengine.core.frame import Frame
 from flowengine.workflows.bookmark import RESULT
 from flowengine.workflows.loops import loop_over
-from flowengine.workflows.place import PLACE, Place
+from flowengine.workflows.place import PLACE, Place, put_place
 from flowengine.workflows.program import Site
 from flowengine.workflows.saving import STEP, SavedBookmark
 
@@ -70,7 +70,7 @@ def _move(bookmark: SavedBookmark, target: Site) -> None:
     # A move to the very place that the run is at can only be a request to make its step anew.
     may_keep_step = is_renamed or (is_same_pause and place.within != target.within)
     _need(bookmark, target, target.live if may_keep_step else target.makes_step_from.union(target.live))
-    place._replace(pause=target.name, line=target.line, within=target.within).put_on(frame)
+    put_place(frame, target.name, place.turn, place.last_turn, target.line, target.within)
     has_result = RESULT in frame.kept or (last is not None and last.ended and not last.failed)
     if (is_renamed and has_result) or bookmark.missing(target.makes_step_from):
         return  # Its result stands, or the saved step goes on.

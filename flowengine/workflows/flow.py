@@ -94,7 +94,9 @@ class WorkflowFlow(FlowService, Generic[R]):
     async def drive(self, frame: Frame) -> Any:
         def parameters() -> dict[str, Any]:
             own = self._own_arguments(frame)
-            if own is not None and not frame.path:  # As on an engine, they are the run's starting data.
+            if own is not None and _is_the_runs_flow(
+                frame
+            ):  # As on an engine, they are the run's starting data.
                 frame.context.update(self.starting_data({}))
             return self._parameters(frame.context if own is None else own)
 
@@ -164,7 +166,7 @@ class WorkflowFlow(FlowService, Generic[R]):
 
     def _own_arguments(self, frame: Frame) -> dict[str, Any] | None:
         """An engine drives every run of a name with one flow, so there the arguments are in the context."""
-        return None if frame.durable and not frame.path else self.arguments
+        return None if frame.durable and _is_the_runs_flow(frame) else self.arguments
 
     def _receiver(self) -> dict[str, Any]:
         if self.workflow is self._definition():
@@ -206,6 +208,11 @@ class WorkflowFlow(FlowService, Generic[R]):
         }
         given |= {name: type(value) for name, value in self._receiver().items()} | self._services()
         return WorkflowMentions(definition.function, given, definition.renamed)
+
+
+def _is_the_runs_flow(frame: Frame) -> bool:
+    """The flow's `on_error` step has an empty path too."""
+    return not frame.path and frame._replaces is None
 
 
 add_step_kind(WorkflowFlow)

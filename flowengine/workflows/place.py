@@ -28,9 +28,13 @@ class Place(NamedTuple):
         kept = frame.kept[PLACE]
         return cls(frame.position, *kept[:3], kept[3:])  # type: ignore[call-arg]
 
-    def put_on(self, frame: Frame) -> None:
-        frame.position = self.pause
-        frame.keep(PLACE, (self.turn, self.last_turn, self.line, *self.within))
+
+def put_place(
+    frame: Frame, pause: str, turn: int, last_turn: int, line: int, within: tuple[str, ...]
+) -> None:
+    """Takes the fields of a `Place`, since making one at every pause would cost more than keeping it."""
+    frame.position = pause
+    frame.keep(PLACE, (turn, last_turn, line, *within))
 
 
 class _Saved(Protocol):

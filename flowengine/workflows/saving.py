@@ -9,7 +9,7 @@ from flowengine.core.frame import Frame
 from flowengine.core.mentions import Mentions
 from flowengine.core.rewriting import ATOMS, all_atoms
 from flowengine.core.step import FlowStepBase
-from flowengine.core.step_records import Packer, Unpacker
+from flowengine.core.step_records import Packer, Unpacker, flat_call
 from flowengine.workflows.bookmark import LEAVING, RESULT, SETBACK, Bookmark
 from flowengine.workflows.loops import Items, is_savable
 from flowengine.workflows.place import FILE, PLACE, Place
@@ -44,6 +44,11 @@ class WorkflowMentions(Mentions):
         call, local = self.helpers, name[1:].partition(")")[0]
         if call is not None and name[0] == "(" and local in call.program.helpers and local not in call.values:
             call.run_helpers([local])
+        elif name.startswith("(self)") and "(self)" not in self.given:
+            raise CannotResume(
+                f"{self.label}() ran on an object that is not data, so was not saved; register the method of "
+                "such an object, as in flows=[desk.review]"
+            )
         return super().find(name)
 
 
@@ -57,7 +62,7 @@ class SavedBookmark(Bookmark):
         self._site: Site | None = None
         self._saved: dict[str, Any] = {}
         """The locals that the frame keeps, as the call has them."""
-        self._spares = dict.fromkeys(definition.parameter_names)
+        self._spares = list(definition.parameter_names)
         """Kept even when they are not live, since edited code may start to use one."""
 
     @property
@@ -154,87 +159,111 @@ class SavedBookmark(Bookmark):
     async def save(self, sent: Any, thrown: BaseException | None) -> None:
         frame, site = self.frame, self.call.site
         assert site is not None
-        position, last, kept = frame.position, frame.last, dict(frame.kept)
+        position, last, kept = frame.position, frame.last, {**frame.kept}
         self._move(site, sent, thrown)
-        if last is not None and self.is_repaired and site is self._site:
-            frame.keep(PLACE, kept[PLACE])  # A nested workflow keeps its progress.
+        if STEP not in kept and last is not None and site is self._site:
+            frame.keep(PLACE, kept[PLACE])  # After a repair, a nested workflow keeps its progress.
             frame.last = last
         if kept.get(FILE) != self.program.code.co_filename:
             frame.keep(FILE, self.program.code.co_filename)
-        try:
-            await self._save_at(site)
-        except UnsavableValue as error:
-            self._put_back(position, kept)
-            frame.last = last
-            self._saved = dict.fromkeys(self.locals(), _UNSET)
-            place = f"{self.program.code.co_filename}:{site.line}"
-            name = getattr(error, "kept", "")
-            is_operand = name in site.live and name[0] == "<" and not name.startswith(("<for ", "<finally"))
-            hint = " (It stands left of the pause; pause on a line of its own first.)" * is_operand
-            raise UnsavableValue(
-                f"workflow {self.definition.name!r}, pause {site.name!r} ({place}): {error}{hint}"
-            ) from error.__cause__
-
-    async def _save_at(self, site: Site) -> None:
         touched = self._site.read_until(site) if self._site else frozenset()
         self._site = site
         while True:
             try:
-                self._keep_all(site, touched)
-                return await self.frame.save()
+                self._keep_locals(site, touched, self._keep_step())
+                return await frame.save()
             except UnsavableValue as error:
-                name = getattr(error, "kept", None)
-                if name == SETBACK:  # It holds old locals, and only a retry would miss it.
-                    self.frame.discard(SETBACK)
-                elif name in self._spares and name not in site.live:
-                    del self._spares[name]
-                else:
-                    raise
-                self._saved = dict.fromkeys(self._saved, _UNSET)
+                name = getattr(error, "kept", "")
+                gives_up = not self._do_without(name, site)
+                if gives_up:
+                    self._put_back(position, kept)
+                    frame.last = last
+                self._saved = dict.fromkeys(self.locals(), _UNSET)  # So that each is kept afresh.
+                if gives_up:
+                    raise self._placed(error, name, site) from error.__cause__
 
-    def _keep_all(self, site: Site, touched: frozenset[str]) -> None:
-        frame, values, before = self.frame, self.call.values, self._saved
-        helpers, kept = self.program.helpers, frame.kept
-        packer = Packer(self._mentions)
-        saved: dict[str, Any] = {}
-        given: list[Any] = []
-        name = STEP
-        try:
-            record = packer.pack_step(self.call.step)
-            frame.keep(STEP, record)
+    def _do_without(self, name: str, site: Site) -> bool:
+        """Drops a value that cannot be saved, unless the code needs it."""
+        if name == SETBACK:  # It holds old locals, and only a retry would miss it.
+            self.frame.discard(SETBACK)
+        elif name in self._spares and name not in site.live:
+            self._spares.remove(name)
+        else:
+            return False
+        return True
+
+    def _placed(self, error: UnsavableValue, name: str, site: Site) -> UnsavableValue:
+        place = f"{self.program.code.co_filename}:{site.line}"
+        is_operand = name in site.live and name[0] == "<" and not name.startswith(("<for ", "<finally"))
+        hint = " (It stands left of the pause; pause on a line of its own first.)" if is_operand else ""
+        return UnsavableValue(
+            f"workflow {self.definition.name!r}, pause {site.name!r} ({place}): {error}{hint}"
+        )
+
+    def _keep_step(self) -> Packer | None:
+        """Gives the packer that the locals must share with the step, if that took one."""
+        packer = self.memo = None
+        record = flat_call(self.call.step, self._mentions)
+        if record is None:
+            packer = Packer(self._mentions)
+            try:
+                record = self.memo = packer.pack_step(self.call.step)
+            except UnsavableValue as problem:
+                raise _unsavable(STEP, problem) from None
             packer.name_all(self._mentions.of_run)
-            self.memo = None if type(record) is tuple else record  # A flat one has no objects and no undo.
-            for name in (*site.live, *self._spares):
-                if name not in values or name in saved or name in helpers:
-                    continue
-                value = saved[name] = values[name]
-                is_kept = value is before.get(name, _UNSET) and value is kept[name]
-                if type(value) in ATOMS:
-                    if not is_kept:
-                        frame.keep(name, value)
-                elif not isinstance(value, Items):
-                    if not is_kept or name in touched:
-                        frame.keep(name, packer.pack(value))
-                elif is_kept:
-                    index = name[:-1] + ": index>"
-                    given += value.given(before[index], values[index])
-                elif is_savable(value):
-                    frame.keep(name, packer.pack(value))
-                else:
-                    raise UnsavableValue("it runs over an iterator or the like; loop over list(...) of it")
-        except UnsavableValue as problem:
-            error = UnsavableValue(f"Cannot save {'its step' if name == STEP else repr(name)}: {problem}")
-            error.kept = name  # type: ignore[attr-defined]
-            raise error from None
-        # Saving a loop's latest items saves their changes, without reading all that it runs over.
-        if not all_atoms(map(type, given)):
-            frame.keep(_LATEST, given)
-        elif _LATEST in kept:
-            frame.discard(_LATEST)
+        self.frame.keep(STEP, record)
+        return packer
+
+    def _keep_locals(self, site: Site, touched: frozenset[str], packer: Packer | None) -> None:
+        """Keeps those that were assigned, or that `touched` says may have been changed in place."""
+        frame, values, before = self.frame, self.call.values, self._saved
+        kept = frame.kept
+        saved: dict[str, Any] = {}
+        latest: list[Any] = []
+        for name in (*site.live, *self._spares):
+            if name not in values or name in saved or name in self.program.helpers:
+                continue
+            value = saved[name] = values[name]
+            is_kept = value is before.get(name, _UNSET) and value is kept[name]
+            if type(value) in ATOMS:
+                if not is_kept:
+                    frame.keep(name, value)
+            elif is_kept and isinstance(value, Items):
+                index = name[:-1] + ": index>"
+                latest += value.given(before[index], values[index])
+            elif not is_kept or name in touched:
+                packer = packer or self._new_packer()
+                frame.keep(name, _packed(name, value, packer))
         for name in before.keys() - saved.keys():
             frame.discard(name)
         self._saved = saved
+        # Saving a loop's latest items saves their changes, without reading all that it runs over.
+        if not all_atoms(map(type, latest)):
+            frame.keep(_LATEST, latest)
+        elif _LATEST in kept:
+            frame.discard(_LATEST)
         if unset := [name for name in site.live if name not in values]:
             frame.keep(_UNBOUND, tuple(unset))
         elif _UNBOUND in kept:
             frame.discard(_UNBOUND)
+
+    def _new_packer(self) -> Packer:
+        packer = Packer(self._mentions)
+        packer.name_all(self._mentions.of_run)
+        return packer
+
+
+def _packed(name: str, value: Any, packer: Packer) -> Any:
+    if isinstance(value, Items) and not is_savable(value):
+        raise _unsavable(name, "it runs over an iterator or the like; loop over list(...) of it")
+    try:
+        return packer.pack(value)
+    except UnsavableValue as problem:
+        raise _unsavable(name, problem) from None
+
+
+def _unsavable(name: str, problem: object) -> UnsavableValue:
+    """Says which kept value is at fault, as `Frame.save` does."""
+    error = UnsavableValue(f"Cannot save {'its step' if name == STEP else repr(name)}: {problem}")
+    vars(error)["kept"] = name
+    return error

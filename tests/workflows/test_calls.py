@@ -135,3 +135,31 @@ def test_nested_workflows_change_a_shared_argument_once_whatever_crashes(kind, w
     assert result.state is ExecuteState.COMPLETE
     log = [(name, turn) for name in "abc" for turn in range(3)]
     assert result.result == {"sum": 9, "log": log, "a": 3, "b": 3, "c": 3}
+
+
+def test_a_workflow_that_handles_a_flows_failure_has_its_own_arguments(run):
+    @workflow
+    def handler(number):
+        yield Sleep("nap", 60)
+        return number
+
+    @workflow(on_error=handler(2))
+    def job(number):
+        yield Call("parse", int, "x")
+
+    result = run(job(1)).raise_for_state()
+    assert (result.result, dict(result.context)) == (2, {"number": 1})
+
+
+class Desk:
+    @workflow
+    def review(self):
+        yield Signal("go")
+        return self
+
+
+def test_a_run_whose_service_is_not_supplied_says_how_to(engine, sqlite_url):
+    engine.execute(Desk().review())
+    with Engine(sqlite_url, flows=[Desk.review]) as other:
+        (problem,) = other.check()
+    assert "flows=[desk.review]" in problem.reason

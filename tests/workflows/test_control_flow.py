@@ -246,3 +246,23 @@ def test_except_star_may_stand_between_pauses():
     except* KeyError as group:
         count = len(group.exceptions)
     return (yield Echo("b", count))
+
+
+@gives(["keys", "values", "tidied", 1, "else", "tidied", "tidied", "passed on"])
+def test_a_try_with_except_star_pauses_outside_its_handlers():
+    seen = []
+    try:
+        for given in ExceptionGroup("both", [KeyError(), ValueError()]), 1, OSError():
+            try:
+                seen.append((yield Echo("body", given)))
+            except* KeyError:
+                seen.append("keys")
+            except* ValueError:
+                seen.append("values")
+            else:
+                seen.append((yield Echo("else", "else")))
+            finally:
+                seen.append((yield Echo("finally", "tidied")))
+    except OSError:
+        seen.append("passed on")
+    return seen

@@ -12,7 +12,7 @@ from tests.workflows.support import import_file
 # The line that the error must name ends in `#`.
 SYNC = {
     "inside `with`": "with open('f') as file:\n    yield Signal('a') #",
-    "`except*`": "try:\n    yield Signal('a') #\nexcept* KeyError:\n    pass",
+    "`except*`": "try:\n    pass\nexcept* KeyError:\n    yield Signal('a') #",
     "inside `assert`": "assert (yield Signal('a')) #",
     "a `case` guard": "match 1:\n    case 1 if (yield Signal('a')): #\n        pass",
     "an assignment target": "x = {}\nx[(yield Signal('a'))] = 1 #",

@@ -114,7 +114,7 @@ class _Lowering:
                 node.subject = self._value(node.subject, out)
                 for case in node.cases:
                     case.body = self.block(case.body)
-            case ast.Try():
+            case ast.Try() | ast.TryStar():
                 for _, block in blocks_of(node):
                     block[:] = self.block(block)
             case ast.With(items=[first, *_]) | ast.AsyncWith(items=[first, *_]):

@@ -106,7 +106,7 @@ def _places_that_cannot_pause(node: ast.AST, source: Source) -> Iterator[tuple[I
         case ast.AsyncFor():
             yield [node], "`async for`", "Collect the items in a list and loop over that."
         case ast.TryStar():
-            yield [node], "a `try` with `except*`", "Catch ExceptionGroup with a plain `except`."
+            yield node.handlers, "`except*`", "Note what was caught, and pause after the `try` statement."
         case ast.Assert():
             yield [node], "`assert`, which Python may skip", _HOIST
         case ast.match_case(guard=ast.expr() as guard):

@@ -141,7 +141,7 @@ class _Steering:
                 return self._loop(node, within)
             case ast.Match():
                 return self._match(node, within)
-        assert isinstance(node, ast.Try)
+        assert isinstance(node, ast.Try | ast.TryStar)
         reach = self._reach(*(block for role, block in blocks_of(node) if role != "finally"))
         attempt = self._handlers(node, within) if node.handlers else self.block(node.body, within)
         return self._finally(attempt, reach, node.finalbody, within) if node.finalbody else attempt
@@ -167,7 +167,7 @@ class _Steering:
             case.body = [assign("<case>", ast.Constant(index))]
         return [*_running([assign("<case>", ast.Constant(-1)), node]), *chain]
 
-    def _handlers(self, node: ast.Try, within: Within) -> Block:
+    def _handlers(self, node: ast.Try | ast.TryStar, within: Within) -> Block:
         """A handler is entered again by raising what it had caught."""
         caught = state_name("except", within)
         body_reach = self._reach(node.body)
@@ -181,7 +181,7 @@ class _Steering:
             handler.type = ast.IfExp(load(AT), seeking, handler.type or _any_exception())
             if reach:
                 self._pausing_handler(handler, caught, within)
-        return [ast.Try(attempt, node.handlers, self.block(node.orelse, within), [])]
+        return [type(node)(attempt, node.handlers, self.block(node.orelse, within), [])]
 
     def _pausing_handler(self, handler: ast.ExceptHandler, caught: str, within: Within) -> None:
         body = self.block(handler.body, (*within, "except"))
