@@ -93,7 +93,7 @@ def test_a_signalled_worker_finishes_its_step_and_releases(
     (tmp_path / "open").touch()
     assert worker.wait(60) == status
     assert (engine.get("run").state, engine.get("run").context["by"]) == (IDLE, worker.pid)
-    engine.work(until_idle=True)
+    engine.work(until_idle=True, flows=["gated"])
     assert ran() == ["first", "gate", "last"]
 
 
