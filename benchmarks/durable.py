@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import sqlite3
 import threading
 from contextlib import closing, contextmanager
 from functools import partial
@@ -80,6 +81,17 @@ def executing_async(flow, runs=1):
     return run
 
 
+@contextmanager
+def fresh_row():
+    with scratch() as path, closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript(f"{PRAGMAS}; PRAGMA wal_autocheckpoint=128; CREATE TABLE t AS SELECT 0 AS n")
+        yield database
+
+
+def bare_commits(database):
+    return sum(database.execute("UPDATE t SET n = n + 1").rowcount for _ in range(STEPS))
+
+
 @case
 def chain_of_steps():
     measure = partial(compare, expect=STEPS, per=STEPS, unit="step", note=fsync_note())
@@ -88,6 +100,7 @@ def chain_of_steps():
         Side(executing(chain(add), {"n": 0}), setup=fresh_engine, repeat=10),
         Side(burr_runs(NAMES), "Burr", target=1.5, setup=fresh_burr, repeat=10),
         Side(lambda count: count(STEPS), "DBOS", target=10, setup=fresh_dbos, repeat=2),
+        Side(bare_commits, "a bare commit", setup=fresh_row, repeat=10),
     )
     yield from measure(
         "100 durable async steps, SQLite",

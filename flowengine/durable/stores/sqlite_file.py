@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 MIGRATIONS = load_migrations("sqlite")
 # Syncing a log that is overwritten in place is cheaper than syncing one that grows, so it is kept short.
-_SETTINGS = "PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=256; PRAGMA journal_size_limit=16777216"
+_SETTINGS = "PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=128; PRAGMA journal_size_limit=16777216"
 _jitter = random.Random()
 
 
