@@ -26,6 +26,8 @@ BREATH = 0.0005
 """How long steps that never suspend may keep the loop, in seconds."""
 
 _by_loop: "WeakValueDictionary[int, AsyncRuntime]" = WeakValueDictionary()
+_newest: "deque[AsyncRuntime]" = deque(maxlen=1)
+"""Keeps one alive between runs, since making it again is a third of a short run."""
 
 
 def current_runtime() -> "AsyncRuntime":
@@ -34,6 +36,7 @@ def current_runtime() -> "AsyncRuntime":
     runtime = _by_loop.get(id(token.native_token))
     if runtime is None or runtime._thread != get_ident():
         runtime = _by_loop[id(token.native_token)] = AsyncRuntime(token)
+        _newest.append(runtime)
     return runtime
 
 

@@ -118,9 +118,10 @@ async def dash(frame: "Frame", scope: Scope, steps: list[FlowStepBase], start: i
     It stops at the first that needs more, before or after its call, and gives that one's index for
     `Frame.run`. It decides nothing itself: how a step ends is still up to `endings`.
     """
-    audience, position = frame._audience, frame.position
+    audience, position, on_frame = frame._audience, frame.position, vars(frame)
     run, runtime, on_loop, calls_directly = scope.run, scope.runtime, scope.on_loop, scope.calls_directly
     awaits_directly = on_loop and not run.refuses_async
+    context, running, completed = run.context, run.running, run.completed
     for at in range(start, end):
         if on_loop and monotonic() > runtime.next_breath:
             await runtime.breathe(scope)
@@ -131,14 +132,14 @@ async def dash(frame: "Frame", scope: Scope, steps: list[FlowStepBase], start: i
         visit = _FirstAttempt()
         visit.state = RUNNING
         visit._reported = False
-        visit.context = run.context
+        visit.context = context
         visit._parent = frame
         visit._spec = spec
         visit._scope = scope
-        frame.last = visit
+        on_frame["last"] = visit
         _set_current(visit)
         if run.is_latest:
-            spec.mark = run.running
+            spec.mark = running
         try:
             if spec.bind is None:
                 call = spec.call
@@ -173,7 +174,7 @@ async def dash(frame: "Frame", scope: Scope, steps: list[FlowStepBase], start: i
         if audience.present or not spec.bare:
             break
         if run.is_latest:
-            spec.mark = run.completed
+            spec.mark = completed
         if result is not position:
             position = frame.position = result
     else:

@@ -29,16 +29,15 @@ class StepList:
     def extend(self, steps: Iterable[FlowStepBase]) -> None:
         """Adds steps, refusing a non-step or a second use of a name."""
         index, own = self.index, self.steps
-        for step in steps:
+        for at, step in enumerate(steps, len(own)):
             spec = step._flow_spec if isinstance(step, FlowStepBase) else spec_of(step, repr(self.owner))
             name = spec.name
             if not spec.bare:
                 self.unchecked.append(step)
-            if name in index:
+            if index.setdefault(name, at) != at:
                 raise DefinitionError(
                     f"{self.owner!r} has two steps named {name!r}; rename one, as with with_options(name=...)"
                 )
-            index[name] = len(own)
             own.append(step)
 
     def named(self, name: Key) -> FlowStepBase:
