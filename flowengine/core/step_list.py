@@ -196,7 +196,9 @@ class Walk:
             if step is None:
                 outcome = self._outcome(cursor) if at == reached else None
             elif not apart:
-                if in_memory and step._flow_spec.bare and (cursor is None or at > reached):
+                spec = step._flow_spec
+                needs_only_a_call = spec.bare and frame._scope.calls_directly[spec.style]
+                if in_memory and needs_only_a_call and (cursor is None or at > reached):
                     at = await self._dash(steps, at, count)
                     if at == count:
                         break
