@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from threading import Lock
 
@@ -16,6 +16,7 @@ from flowengine.durable.errand import block
 from flowengine.durable.keeper import Keeper
 from flowengine.durable.lease import Lease
 from flowengine.durable.outages import BRIEF
+from flowengine.durable.owners import has_died
 from flowengine.durable.store import Release, Store, StoredRun
 
 _CLOCK_CHECK_EVERY = 10.0
@@ -114,6 +115,14 @@ class Backend:
         """Lets a forfeited lease run out now. If that fails, it still will in time."""
         with suppress(StoreError):
             self.store.renew({lease.number: lease.token}, 0, self.given_time())
+
+    def expire_orphans(self, flows: Collection[str]) -> None:
+        """Ends the leases of processes that are known to have died, so that nobody waits them out."""
+        owners = self.store.local_owners(flows, self.now())
+        dead = set(filter(has_died, set(owners.values())))
+        if dead:
+            orphans = {number: token for number, token in owners.items() if token in dead}
+            self.store.renew(orphans, 0, self.given_time())
 
     def close(self) -> None:
         """Runs still being driven are stopped and released."""

@@ -1,6 +1,5 @@
 """Storing a new run, and driving a run from the caller's own thread or task."""
 
-import os
 from collections.abc import Iterator, Mapping
 from itertools import chain, repeat
 from typing import Any
@@ -25,6 +24,7 @@ from flowengine.durable.layout import Layout
 from flowengine.durable.lease import Lease
 from flowengine.durable.loading import Loaded
 from flowengine.durable.outages import BRIEF, persistently
+from flowengine.durable.owners import new_token
 from flowengine.durable.store import Claim, Create, Receipt, StoredRun
 from flowengine.durable.views import result_of
 
@@ -184,7 +184,7 @@ def poll_pauses() -> Iterator[float]:
 async def execute(errand: Errand, backend: Backend, new: NewRun, limit: int | None) -> FlowResult:
     """Drives the run, or waits for whoever does, until it ends, parks or is held."""
     if limit is None:
-        new.create.token, new.create.lease = new.create.nonce, backend.lease
+        new.create.token, new.create.lease = new_token(), backend.lease
     try:
         await new.store(errand)
         return await _see_through(errand, backend, new, limit)
@@ -216,12 +216,13 @@ def _look(backend: Backend, new: NewRun, limit: int | None, retries_held: bool) 
     summary = stored.summary if stored else persistently(store.summary, new.create.id)
     force = retries_held and summary is not None and summary.state is HELD
     if force or (summary is not None and summary.due_at is not None and summary.due_at <= backend.now()):
-        new.claim_token = os.urandom(16).hex()
+        new.claim_token = new_token()
         claim = Claim(new.claim_token, backend.lease, {name: limit}, id=new.create.id, force=force)
         for claimed in persistently(store.claim, claim, backend.given_time()):
             return resume(backend, new.flow, claimed, backend.hold_claimed(claimed, claim.token))
         return None
     if summary is not None and summary.state is RUNNING:
+        persistently(backend.expire_orphans, [name])
         return None
     return result_of(stored or new.existing(), backend.limits)
 

@@ -203,6 +203,10 @@ class Store(ABC):
     def renew(self, owned: Mapping[int, str], lease: float, now: float | None) -> None:
         """Extends the leases of the runs, by number, that those tokens still own."""
 
+    def local_owners(self, flows: Collection[str], now: float) -> dict[int, str]:
+        """The tokens of those flows' live leases, by number, if every owner is sure to be on this machine."""
+        return {}
+
     @abstractmethod
     def peek(self, owned: Mapping[int, str]) -> dict[int, int]:
         """Gives `mail` for each of the runs that those tokens still own. Writes nothing."""

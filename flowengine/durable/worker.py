@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 from collections.abc import Callable, Collection
 from threading import Thread
 from time import monotonic, sleep
@@ -19,6 +18,7 @@ from flowengine.durable.catalog import Catalog
 from flowengine.durable.driver import MOST_CRASHES, Driver, resume
 from flowengine.durable.errand import LoopErrand, block
 from flowengine.durable.outages import BRIEF, Outage, Truce
+from flowengine.durable.owners import new_token
 from flowengine.durable.store import Claim, Release, StoredRun
 
 _POLL = 0.2
@@ -26,6 +26,7 @@ _POLL = 0.2
 _SUSPECT_CRASHES = 3
 """From here, runs take turns, so that one which kills workers does not get the others held with it."""
 _SUSPECTS_TURN = 1.0
+_ORPHANS_EVERY = 1.0
 
 
 class Worker:
@@ -47,6 +48,7 @@ class Worker:
         self._stop_by: float | None = None
         self._failure: BaseException | None = None
         self._greeted: set[str] = set()
+        self._next_orphan_check = 0.0
         self._truce = Truce(backend.lease, backend.now)
         self._claim: Claim | None = None
         """Kept through an outage, since it may have taken effect."""
@@ -178,13 +180,16 @@ class Worker:
         if self._truce.holds(lambda: store.next_due(limits)) or busy >= self._concurrency:
             return _POLL
         backend.check_clock()
+        if new or monotonic() >= self._next_orphan_check:
+            backend.expire_orphans(limits)
+            self._next_orphan_check = monotonic() + _ORPHANS_EVERY
         is_last_look = self._until_idle and not busy
         if self._claim is None and not is_last_look:
             due = store.next_due(limits)
             gap = math.inf if due is None else due - backend.now()
             if gap > 0:
                 return min(gap, _POLL) if backend.clock is None else _POLL
-        claim = self._claim or Claim(os.urandom(16).hex(), backend.lease, limits, self._concurrency - busy)
+        claim = self._claim or Claim(new_token(), backend.lease, limits, self._concurrency - busy)
         self._claim = claim
         claimed = store.claim(claim, backend.given_time())
         self._claim = None

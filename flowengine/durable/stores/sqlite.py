@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -162,6 +162,9 @@ class SqliteStore(SqlStore):
         lease = {"token": claim.token, "lease": claim.lease, "now": transaction.now}
         transaction.each("take", [{**lease, "number": number} for number in numbers])
         return [(number,) for number in numbers]
+
+    def local_owners(self, flows: Collection[str], now: float) -> dict[int, str]:
+        return dict(self._query_each("owners", [{"flow": flow, "now": now} for flow in flows]))
 
     def await_change(self, timeout: float) -> bool:
         # On the connection that makes all of our writes, `data_version` moves only for other people's.

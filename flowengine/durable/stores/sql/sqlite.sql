@@ -89,6 +89,10 @@ WHERE id = :id AND flow = :flow AND due_at <= :now AND (:lapsed OR token IS NULL
 SELECT count(*), count(*) FILTER (WHERE due_at > :now) FROM flowengine.runs INDEXED BY flowengine_runs_by_state
 WHERE flow = :flow AND state = 'RUNNING' AND token IS NOT NULL;
 
+-- name: owners
+SELECT number, token FROM flowengine.runs INDEXED BY flowengine_runs_by_state
+WHERE flow = :flow AND state = 'RUNNING' AND token IS NOT NULL AND due_at > :now;
+
 -- name: lapsed
 SELECT -priority, due_at, number FROM flowengine.runs INDEXED BY flowengine_runs_by_state
 WHERE flow = :flow AND state = 'RUNNING' AND token IS NOT NULL AND due_at <= :now AND id = coalesce(:id, id)
