@@ -21,7 +21,7 @@ _USUAL_PAGE = 16
 _EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1, 9999))
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)  # web frameworks turn an object into JSON through `vars`
 class Attempt:
     """One attempt at a step, or at its undo, that ran to an end."""
 

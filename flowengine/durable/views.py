@@ -20,7 +20,7 @@ from flowengine.durable.loading import load_for_reading
 from flowengine.durable.store import Letter, RunSummary, StoredRun
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)  # web frameworks turn an object into JSON through `vars`
 class RunInfo:
     """A run without its saved state."""
 
