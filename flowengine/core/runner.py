@@ -40,6 +40,9 @@ MAX_DEPTH = 150
 _SHALLOW = 16
 """A level takes up to 13 of Python's frames, so those past this many are kept off its stack."""
 
+_ONLY_PASS_ON = frozenset({"wait", "any", "sequence", "parallel", "each", "flow"})
+"""The kinds of step that do no work but their children's, each of which checks the deadline."""
+
 _set_current = CURRENT.set
 _new = object.__new__
 
@@ -208,7 +211,7 @@ async def _admit(visit: Visit, step: FlowStepBase) -> bool:
                 journal.begin(visit, step)  # staging ended the last tracking
         if visit.state is RUNNING and not is_leaf:
             return True  # its children decide what a cancel or a missed deadline means for them
-        if scope.deadline is not None and run.now() >= scope.deadline:
+        if scope.deadline is not None and run.now() >= scope.deadline and not _may_start_late(visit, step):
             scope.miss_deadline()
         if scope.cancelled:
             raise Stopped
@@ -230,6 +233,11 @@ async def _admit(visit: Visit, step: FlowStepBase) -> bool:
         with suppress(UnsavableValue):  # it was cancelled before it began, which no value can change
             await restage(visit)
     return False
+
+
+def _may_start_late(visit: Visit, step: FlowStepBase) -> bool:
+    """A signal sent in time wins, however late a worker reaches its wait or the blocks round that."""
+    return visit._scope.run.journal is not None and getattr(type(step), "step_kind", None) in _ONLY_PASS_ON
 
 
 def _won_a_race(visit: Visit) -> bool:

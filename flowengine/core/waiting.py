@@ -136,7 +136,7 @@ class WaitingRoom:
                     if journal is not None and topics and not fetched:
                         fetched = True
                         await journal.fetch_mail(visit)  # one sent in time wins, however late we look
-                    elif limit == until:
+                    elif limit == until and (scope.deadline is None or visit._began < scope.deadline):
                         return None
                     else:
                         scope.miss_deadline()
