@@ -58,6 +58,11 @@ class NamedBlock(Composite):
     def _flow_children(self) -> Iterable[FlowStepBase]:
         return (*super()._flow_children(), *self._flow_list.steps)
 
+    def _flow_revised(self, result: Any, key: Key, revise: Callable[[Any], Any]) -> Any:
+        if isinstance(result, dict) and key in result:
+            result[key] = revise(result[key])
+        return result
+
     def _results(self, frame: Frame) -> dict[Key, Any]:
         ended = frame.outcomes
         names = [*(name for name in ended if name not in self._flow_list.index), *self._flow_list.index]
@@ -204,6 +209,11 @@ class ForEachStep(Composite):
             return self._make(memo)
         except Exception as error:
             raise CannotResume(f"step {self.step_name!r} cannot make item {key} again: {error!r}") from error
+
+    def _flow_revised(self, result: Any, key: Key, revise: Callable[[Any], Any]) -> Any:
+        if isinstance(result, list) and isinstance(key, int) and key < len(result):
+            result[key] = revise(result[key])
+        return result
 
     def _unfinished(self, frame: Frame) -> Iterable[tuple[Key, FlowStepBase]]:
         keys = [one.key for one in frame.children if not one.ended]

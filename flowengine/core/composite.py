@@ -1,7 +1,7 @@
 """The protocol of every step that runs other steps or waits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from flowengine.core.errors import CannotResume
@@ -63,6 +63,10 @@ class Composite(FlowStepBase, ABC):
         spec = Spec(name, options, type(self).drive, 0)
         spec.style, spec.visit_type, spec.bare = MANAGED, Frame, False
         return spec
+
+    def _flow_revised(self, result: Any, key: Key, revise: Callable[[Any], Any]) -> Any:
+        """This step's result, with `revise` applied to the part that is that child's."""
+        return result
 
     async def _flow_ended_inside(self, frame: Frame) -> None:
         """Called when this step has ended as a part of some flow."""

@@ -1,7 +1,7 @@
 """Flows, and running them in memory."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import copy_context
 from threading import Lock, RLock, Thread
 from typing import Any, Protocol, Unpack
@@ -148,6 +148,10 @@ class FlowService(Composite, FlowEvents):
 
     def child(self, key: Key, memo: Any) -> FlowStepBase:
         return self._flow_steps().named(key)
+
+    def _flow_revised(self, result: Any, key: Key, revise: Callable[[Any], Any]) -> Any:
+        is_last = self.step_kind == "flow" and self._flow_steps().steps[-1].step_name == key
+        return revise(result) if is_last else result
 
     def check(self, frame: Frame) -> None:
         Walk(self._flow_steps(), frame, apart=False).check()

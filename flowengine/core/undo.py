@@ -1,6 +1,7 @@
 """Remembers what can be undone, undoes it, and redoes it when a failed run is retried."""
 
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import attrs
@@ -11,6 +12,7 @@ from flowengine.core.errors import CannotResume
 from flowengine.core.frame import Frame
 from flowengine.core.options import Options
 from flowengine.core.result import Failure, Key, Outcome
+from flowengine.core.revising import Revision
 from flowengine.core.spec import Spec, code_flags
 from flowengine.core.state import CANCEL, FAIL
 from flowengine.core.step import FlowStepBase, bind
@@ -93,7 +95,10 @@ class UndoLog:
             self.epochs[name] = self.epochs.get(name, 0) + 1
         for entry in self.entries.values():
             entry.failures = None
-        waiting = sorted((self.redo | undone).items(), key=lambda pair: pair[1].serial)
+        # What an earlier retry had yet to redo is still owed, even if its redo failed and was undone.
+        waiting = [*(pair for pair in undone.items() if pair[0] not in self.redo), *self.redo.items()]
+        for entry in self.redo.values():
+            entry.serial = self.serial = self.serial + 1
         self.redo = {
             name: entry
             for name, entry in waiting
@@ -118,22 +123,26 @@ class UndoLog:
 
 async def find_step(flow: FlowStepBase, entry: UndoEntry, frame: Frame | None = None) -> FlowStepBase:
     """The step of an entry. Raises `CannotResume` if today's code lacks it. With no frame, never suspends."""
-    if entry.step is not None:
-        return entry.step
-    step: FlowStepBase | None = flow
+    return entry.step if entry.step is not None else (await _find_levels(flow, entry, frame))[-1][-1]
+
+
+async def _find_levels(flow: FlowStepBase, entry: UndoEntry, frame: Frame | None) -> list[list[FlowStepBase]]:
+    """See `Revision.levels`."""
+    levels = [[flow]]
     for link in entry.links:
-        if not isinstance(step, Composite):
-            step = None
-        elif frame is None:
-            step = step.child(link.key, link.memo)
-        else:
-            step = await step.find_child(frame, link.key, link.memo)
-        for _ in range(link.fallbacks):
-            step = step and step._flow_spec.options.on_error
-    if step is None:
-        path = "/".join(link.name for link in entry.links)
-        raise CannotResume(f"step {path!r} is to be undone or redone, but is gone; restore it")
-    return step
+        block, step = levels[-1][-1], None
+        if isinstance(block, Composite) and frame is not None:
+            step = await block.find_child(frame, link.key, link.memo)
+        elif isinstance(block, Composite):
+            step = block.child(link.key, link.memo)
+        levels.append([])
+        for _ in range(link.fallbacks + 1):
+            if step is None:
+                path = "/".join(link.name for link in entry.links)
+                raise CannotResume(f"step {path!r} is to be undone or redone, but is gone; restore it")
+            levels[-1].append(step)
+            step = step._flow_spec.options.on_error
+    return levels
 
 
 class _UndoStep(FlowStepBase):
@@ -203,29 +212,34 @@ class Redo(_Replay):
 
     async def drive(self, frame: Frame) -> None:
         log = frame._scope.run.undo_log
+        redone: dict[str, Revision] = {}
         for name, entry in list(log.redo.items()):
-            step = await find_step(self._flow, entry, frame)
+            levels = await _find_levels(self._flow, entry, frame)
+            if name in log.entries and log.entries[name].did_its_work:  # redone by an earlier owner
+                redone[name] = Revision(entry.links, levels, entry.result, log.entries[name].result)
+                continue
+            if any(revision.is_readable_by(entry.links) for revision in islice(reversed(redone.values()), 1)):
+                await self._pass_results_on(frame, redone)
+            step = levels[-1][-1]
             if step._flow_spec.options.when is not None:
                 step = step.with_options(when=None)  # it held once, and the run went on from that
             outcome = await self._run(frame, name, entry, step)
-            if (outcome.failed or outcome.state is CANCEL) and frame.adopt(outcome):
+            if outcome.failed or outcome.state is CANCEL:
+                await self._pass_results_on(frame, redone)
+                frame.adopt(outcome)
                 return
-            del log.redo[name]
-            frame._undo_ids = (name,)
-            await self._pass_result_on(entry.links, outcome)
-            await frame.save()
+            redone[name] = Revision(entry.links, levels, entry.result, outcome.result)
+            if not (name in log.entries and log.entries[name].did_its_work):  # so nothing else records it
+                await self._pass_results_on(frame, redone)
+        await self._pass_results_on(frame, redone)
 
-    async def _pass_result_on(self, links: tuple[Link, ...], outcome: Outcome) -> None:
-        """If the block around the step still holds its old result, gives it the new one."""
-        at: Outcome | None = self._top.last
-        for link in links:
-            if not isinstance(at, Frame):
-                return
-            parent = at
-            at = at.last if at.last and at.last.key == link.key else at.outcomes.get(link.key)
-            if not isinstance(at, Visit) or at._turn != link.turn:
-                return
-        if links and isinstance(at, Visit) and at.ended:
-            at.result = outcome.result
-            at._parent, at._scope = parent, self._top._scope
-            await runner.restage(at)
+    async def _pass_results_on(self, frame: Frame, redone: dict[str, Revision]) -> None:
+        """Many at a time, since each save writes a block's whole result."""
+        changed = [at for revision in redone.values() for at in revision.apply(self._top, frame.context)]
+        for visit in {id(visit): visit for visit in changed}.values():
+            await runner.restage(visit)
+        for name in redone:
+            del frame._scope.run.undo_log.redo[name]
+        frame._undo_ids = tuple(redone)
+        redone.clear()
+        await frame.save()
