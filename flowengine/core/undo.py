@@ -87,8 +87,8 @@ class UndoLog:
         visit._undo_ids += tuple(self.entries)
         self.entries.clear()
 
-    def reopen(self) -> set[str]:
-        """Prepares a retry: what was undone is to be redone. Gives the identities of the undone visits."""
+    def reopen(self) -> None:
+        """Prepares a retry: what was undone is to be redone."""
         undone = {name: entry for name, entry in self.entries.items() if entry.failures == ()}
         for name in undone:
             del self.entries[name]
@@ -99,14 +99,13 @@ class UndoLog:
         waiting = [*(pair for pair in undone.items() if pair[0] not in self.redo), *self.redo.items()]
         for entry in self.redo.values():
             entry.serial = self.serial = self.serial + 1
+        # A step that failed is simply resumed, and a composite that completed runs again as a whole.
+        owed = {name: entry for name, entry in waiting if entry.did_its_work}
         self.redo = {
             name: entry
-            for name, entry in waiting
-            # An undone composite runs again as a whole, and a step that failed is simply resumed.
-            if entry.did_its_work
-            and not any(identity(entry.links[:level]) in undone for level in range(len(entry.links)))
+            for name, entry in owed.items()
+            if not any(identity(entry.links[:level]) in owed for level in range(len(entry.links)))
         }
-        return set(undone)
 
     def restart(self, links: tuple[Link, ...], keys: Collection[Key]) -> None:
         """Notes that these children of the visit at `links` will run anew, so need no redo."""
