@@ -216,6 +216,10 @@ async def _admit(visit: Visit, step: FlowStepBase) -> bool:
         if scope.cancelled:
             raise Stopped
         if visit.attempt == 0:
+            if options.undo is not None and is_leaf and (entry := run.undo_log.still_standing(visit)):
+                visit.state, visit.result = COMPLETE, entry.result
+                await conclude(visit, step)
+                return False
             if options.when is not None and not _won_a_race(visit) and not await _holds(visit):
                 visit._end(JUMP)
                 await conclude(visit, step)

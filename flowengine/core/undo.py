@@ -73,6 +73,11 @@ class UndoLog:
         """Whether the visit has an entry."""
         return identity(visit._links()) in self.entries
 
+    def still_standing(self, visit: Visit) -> UndoEntry | None:
+        """In a block that is being redone as a whole, the entry of a step whose own undo had failed."""
+        entry = self.entries.get(identity(visit._links())) if self.redo else None
+        return entry if entry is not None and entry.did_its_work else None
+
     def settle(self, visit: Visit, step: FlowStepBase, did_its_work: bool) -> None:
         """Gives a visit that has ended an entry, or none, as its end deserves."""
         went_wrong = visit.state is FAIL or visit.state is CANCEL

@@ -96,3 +96,12 @@ def test_a_failed_redo_is_still_owed_and_keeps_its_turn(engine, log, undo_on_fai
     engine.retry("run")
     assert settled(engine).state is ExecuteState.COMPLETE
     assert log == ["reserve", "charge", "book", "ship"]
+
+
+def test_a_step_whose_undo_failed_is_not_repeated_by_the_redo_of_its_block(engine, log):
+    charged = log.step("charge", lambda visit: "receipt", undo=fail)
+    block = SequenceStep("s", charged, log.undoable("book"), undo=lambda visit: None, into="receipts")
+    engine.execute(flow_of(block, reading(raising(ValueError))), id="run")
+    engine.retry("run")
+    assert settled(engine).result == {"charge": "receipt", "book": None}
+    assert log == ["charge", "book", "undo book", "book"]
