@@ -11,6 +11,7 @@ from flowengine.core.service import FlowService, StaticFlowService
 from flowengine.core.state import CANCEL, COMPLETE, FAIL
 from flowengine.core.undo import find_step
 from flowengine.durable import head as heads
+from flowengine.durable.catalog import shape_of
 from flowengine.durable.codec import Limits, loads
 from flowengine.durable.codec.wire import damaged
 from flowengine.durable.heap import Heap
@@ -43,6 +44,12 @@ def load(stored: StoredRun, flow: FlowService, limits: Limits, *, lenient: bool 
         layout.restore(values)
     except Exception as error:
         raise damaged(error)  # noqa: B904
+    # Every flow with no name of its own has this one, and a run that has yet to start has no steps to go by.
+    is_unnamed = not lenient and run.top.last is None and flow.name == StaticFlowService.__name__
+    if is_unnamed and stored.outline != shape_of(flow).digest:
+        raise CannotResume(
+            "it was started with other steps, by a flow that has no name; give each a name=..."
+        )
     return Loaded(run, heap, layout, retry)
 
 
