@@ -15,7 +15,7 @@ from time import perf_counter
 from benchmarks.harness import Side, bound, case, compare, fsync_note
 from flowengine import Call, Engine, Signal, workflow
 
-STEPS = 200
+STEPS = 1000
 
 
 def add_one(n):

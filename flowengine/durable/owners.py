@@ -19,9 +19,9 @@ def _process_table(pid: int) -> str:
     return ""
 
 
-def new_token() -> str:
+def new_token(unique: str | None = None) -> str:
     pid = os.getpid()
-    return f"{os.urandom(12).hex()}@{_process_table(pid)}@{pid}"
+    return f"{unique or os.urandom(12).hex()}@{_process_table(pid)}@{pid}"
 
 
 def has_died(token: str) -> bool:

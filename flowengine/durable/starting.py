@@ -184,7 +184,7 @@ def poll_pauses() -> Iterator[float]:
 async def execute(errand: Errand, backend: Backend, new: NewRun, limit: int | None) -> FlowResult:
     """Drives the run, or waits for whoever does, until it ends, parks or is held."""
     if limit is None:
-        new.create.token, new.create.lease = new_token(), backend.lease
+        new.create.token, new.create.lease = new_token(new.create.nonce), backend.lease
     try:
         await new.store(errand)
         return await _see_through(errand, backend, new, limit)
