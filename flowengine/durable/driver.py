@@ -107,11 +107,11 @@ class Driver:
         self.run.room.deliver(letters, mail.count)
 
     async def drive(
-        self, errand: Errand, *, blames: Callable[[BaseException], bool] | None = None
+        self, errand: Errand, *, forfeits: Callable[[BaseException], bool] | None = None
     ) -> FlowResult | None:
         """Gives where the run stands, or None if it should be driven again or has another owner.
 
-        An exception that `blames` accepts counts as a crash against the run; any other simply releases it.
+        An exception releases the run, unless `forfeits` gives up the lease for it, which counts as a crash.
         """
         run, lease = self.run, self.lease
         shown = run.flow._flow_follow(run)
@@ -123,8 +123,7 @@ class Driver:
         except BaseException as error:
             run.abandon()
             lease.patience = BRIEF
-            if blames is not None and blames(error) and not lease.is_over:
-                lease.forfeit()
+            if forfeits is not None and forfeits(error):
                 await errand.call(self._backend.expire, lease, shield=True)
             while not lease.is_over and not isinstance(error, GeneratorExit):
                 lease.ask_to_release(self._backend.for_anyone())

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Collection
+from functools import partial
 from threading import Thread
 from time import monotonic, sleep
 
@@ -112,7 +113,7 @@ class Worker:
 
     async def _drive(self, driver: Driver, runtime: AsyncRuntime) -> None:
         try:
-            await driver.drive(LoopErrand(runtime), blames=self._blames)
+            await driver.drive(LoopErrand(runtime), forfeits=partial(self._forfeits, driver))
         except Exception as error:
             log_error(f"run {driver.run.id!r} was let go, and will be tried again", error)
         except BaseException as error:
@@ -121,12 +122,15 @@ class Worker:
         finally:
             self._finish(driver)
 
-    def _blames(self, error: BaseException) -> bool:
+    def _forfeits(self, driver: Driver, error: BaseException) -> bool:
         """Called before the run is let go, so that a worker that is to end cannot claim it again."""
+        is_to_blame = _is_a_crash(error) and not driver.lease.is_over
+        if is_to_blame:
+            driver.lease.forfeit()  # first, or winding down would release the run with no crash counted
         if _ends_work(error):
             self._failure = self._failure or error
             self.abandon()
-        return _is_a_crash(error)
+        return is_to_blame
 
     def _finish(self, driver: Driver) -> None:
         driver.give_back()

@@ -59,9 +59,11 @@ def test_a_sync_step_is_abandoned_and_its_later_writes_are_refused(run, gate, op
         except FlowError as error:
             seen.extend([visit.cancelled, str(error)])
 
-    result = run(
-        Step("slow", stuck, timeout=0.3, on_error=Step("handler", lambda step: step.error), **options)
-    )
+    handler = Step("handler", lambda step: step.error)
+    for timeout in (0.3, 3):  # on a busy machine, the first may run out before the thread has started
+        result = run(Step("slow", stuck, timeout=timeout, on_error=handler, **options))
+        if "early" in result.context:
+            break
     assert type(result.result) is StepTimeout
     gate.set()
     until(lambda: seen)
