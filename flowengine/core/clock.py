@@ -18,6 +18,12 @@ class Clock(Protocol):
         """The current time, with its zone."""
 
 
+def check_is_clock(clock: object) -> None:
+    """Refuses what cannot tell the time."""
+    if not hasattr(clock, "now"):
+        raise DefinitionError(f"a clock needs a now() method, which {clock!r} lacks")
+
+
 def to_seconds(duration: object, what: str) -> float:
     """Checks a duration. `what` starts the error message."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration

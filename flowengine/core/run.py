@@ -7,10 +7,9 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from flowengine.core.calling import call_handlers
-from flowengine.core.clock import Clock
+from flowengine.core.clock import Clock, check_is_clock
 from flowengine.core.context import FlowContext
 from flowengine.core.entering import run_entered
-from flowengine.core.errors import DefinitionError
 from flowengine.core.events import Audience
 from flowengine.core.frame import Frame
 from flowengine.core.journal import Journal
@@ -71,8 +70,7 @@ class Run:
         self.audience: Audience = flow._flow_audience
         self.now = time.time
         if clock is not None:
-            if not hasattr(clock, "now"):
-                raise DefinitionError(f"a clock needs a now() method, which {clock!r} lacks")
+            check_is_clock(clock)
             self.now = lambda: clock.now().timestamp()
             self.fake_clock = clock if hasattr(clock, "advance") else None
         self.is_latest = True

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from flowengine.core.clock import to_seconds, to_timestamp
+from flowengine.core.clock import check_is_clock, to_seconds, to_timestamp
 from flowengine.core.errors import DefinitionError, RunNotFound
 from flowengine.core.service import FlowService
 from flowengine.core.state import ExecuteState
@@ -25,8 +25,7 @@ def checked_settings(store: object, lease: object, clock: Any, value_limits: obj
             f"{type(store).__name__}"
         )
     if clock is not None:
-        if not hasattr(clock, "now"):
-            raise DefinitionError(f"a clock needs a now() method, which {clock!r} lacks")
+        check_is_clock(clock)
         to_timestamp(clock.now(), "the clock's time")
     if not isinstance(value_limits, Limits):
         raise DefinitionError(f"value_limits must be a Limits(max_bytes, max_depth), not {value_limits!r}")
