@@ -8,7 +8,7 @@ def add(state):
 
 
 async def add_async(state):
-    return add(state)
+    return state.update(n=state["n"] + 1)
 
 
 def builder_for(body, names):

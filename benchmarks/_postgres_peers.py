@@ -5,27 +5,11 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import pairwise
+
+from benchmarks import _burr
 
 NAMES = ["one", "two", "three"]
 CONNECTIONS = 8
-
-
-def _burr_builder(add):
-    """Gives a function that begins an application, on a graph that is built once."""
-    from burr.core import ApplicationBuilder, action
-    from burr.core.graph import GraphBuilder
-
-    actions = dict.fromkeys(NAMES, action(reads=["n"], writes=["n"])(add))
-    graph = GraphBuilder().with_actions(**actions).with_transitions(*pairwise(NAMES)).build()
-    return lambda persister: (
-        ApplicationBuilder()
-        .with_graph(graph)
-        .with_state(n=0)
-        .with_identifiers(partition_key="bench")
-        .with_entrypoint(NAMES[0])
-        .with_state_persister(persister)
-    )
 
 
 @contextmanager
@@ -33,9 +17,6 @@ def burr_on_threads(url, runs, threads):
     """Each thread has a connection of its own."""
     import psycopg2
     from burr.integrations.persisters.b_psycopg2 import PostgreSQLPersister
-
-    def add(state):
-        return state.update(n=state["n"] + 1)
 
     def connect():
         local.persister = PostgreSQLPersister(psycopg2.connect(url), "burr_sync")
@@ -45,7 +26,7 @@ def burr_on_threads(url, runs, threads):
     def run(_):
         return builder(local.persister).build().run(halt_after=NAMES[-1:])[2]["n"]
 
-    builder, local, one_at_a_time = _burr_builder(add), threading.local(), threading.Lock()
+    builder, local, one_at_a_time = _burr.builder_for(_burr.add, NAMES), threading.local(), threading.Lock()
     with ThreadPoolExecutor(threads, initializer=connect) as pool:
         yield lambda: sum(pool.map(run, range(runs)))
 
@@ -54,9 +35,6 @@ def burr_on_threads(url, runs, threads):
 def burr_on_asyncio(url, runs):
     import asyncpg
     from burr.integrations.persisters.b_asyncpg import AsyncPostgreSQLPersister
-
-    async def add(state):
-        return state.update(n=state["n"] + 1)
 
     async def connect():
         pool = await asyncpg.create_pool(url, min_size=CONNECTIONS, max_size=CONNECTIONS)
@@ -71,7 +49,7 @@ def burr_on_asyncio(url, runs):
     async def run_all():
         return sum(await asyncio.gather(*(run() for _ in range(runs))))
 
-    builder = _burr_builder(add)
+    builder = _burr.builder_for(_burr.add_async, NAMES)
     with asyncio.Runner() as loop:
         persister = loop.run(connect())
         yield lambda: loop.run(run_all())

@@ -11,7 +11,7 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks import _burr
-from benchmarks.flows import NAMES, STEPS, add, chain
+from benchmarks.flows import NAMES, STEPS, add, add_at_once, chain
 from benchmarks.harness import Side, bound, case, compare, fsync_note
 from benchmarks.workflows import fresh_dbos, fresh_engine, scratch
 from flowengine import Call, Engine, ExecuteState, ForEachStep, Signal, StaticFlowService, StaticFlowStep
@@ -19,10 +19,6 @@ from flowengine import Call, Engine, ExecuteState, ForEachStep, Signal, StaticFl
 PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
 RUNS = 500
 PARKED = 100_000
-
-
-async def add_at_once(step):
-    step.context["n"] += 1
 
 
 def burr_store(path):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from benchmarks import _postgres_peers as peers
 from benchmarks._fleet_worker import IO_BOUND, WOKEN
+from benchmarks.flows import add_at_once
 from benchmarks.harness import Row, Side, bound, case, compare, duration, fsync_note
 from flowengine import Engine, ExecuteState, StaticFlowService, StaticFlowStep
 from flowengine.durable.store import Claim
@@ -24,10 +25,6 @@ from tests.servers import PgBouncer, Postgres
 
 RUNS = 500
 FINISHED, PARKED = 1_000_000, 100_000
-
-
-async def add_at_once(step):
-    step.context["n"] += 1
 
 
 THREE_ASYNC = StaticFlowService(*(StaticFlowStep(name, add_at_once) for name in "abc"), name="three_async")

@@ -21,6 +21,10 @@ def add(step):
     step.context["n"] += 1
 
 
+async def add_at_once(step):
+    step.context["n"] += 1
+
+
 async def add_async(step):
     await asyncio.sleep(0)
     step.context["n"] += 1
@@ -125,9 +129,6 @@ def async_chain():
     @action(reads=["n"], writes=["n"])
     async def burr_add_at_once(state):
         return state.update(n=state["n"] + 1)
-
-    async def add_at_once(step):
-        step.context["n"] += 1
 
     async def burr(app):
         return (await app.arun(halt_after=NAMES[-1:]))[2]["n"]

@@ -7,8 +7,8 @@ import threading
 import time
 from functools import partial
 
-from benchmarks.durable import add_at_once, megabytes_in_use
-from benchmarks.flows import add
+from benchmarks.durable import megabytes_in_use
+from benchmarks.flows import add, add_at_once
 from benchmarks.harness import bound, case
 from flowengine import Engine, ExecuteState, ParallelStep, Retry, Signal, StaticFlowService, StaticFlowStep
 from tests.servers import Postgres
